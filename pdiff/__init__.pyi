@@ -1,0 +1,14 @@
+from .core.choice import Choice as Choice
+from .core.choice import choose as choose
+from .core.component import Component as Component
+from .core.component import Options as Options
+from .core.hooks import hookimpl as hookimpl
+from .core.registry import load_plugin as load_plugin
+from .errors import FootageError as FootageError
+from .errors import LabelError as LabelError
+from .errors import ModelError as ModelError
+from .errors import PdiffError as PdiffError
+from .errors import PluginError as PluginError
+from .errors import RecipeError as RecipeError
+from .errors import TrainingError as TrainingError
+from .errors import suggest as suggest

@@ -1,0 +1,49 @@
+"""Messages and progress. They go to stderr, which leaves stdout to results."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    """A length of time in the unit that suits it."""
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+@contextmanager
+def progress(
+    title: str, total: float | None, *, done: float = 0, shown: bool = True
+) -> Iterator[Callable[[float], None]]:
+    """Yield a function that advances a bar with the time left. Logs get occasional lines."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    hidden = not (shown and console.is_terminal)
+    with Progress(
+        *columns, console=console, disable=hidden, transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(title, total=total, completed=int(done))
+        last_line = time.monotonic()
+
+        def advance(amount: float) -> None:
+            nonlocal last_line
+            bar.advance(task, amount)
+            if shown and hidden and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                last_line, state = time.monotonic(), bar.tasks[0]
+                left = f", {duration(state.time_remaining)} left" if state.time_remaining else ""
+                share = f" of {total:,.0f}" if total else ""
+                say(f"{title}: {state.completed:,.0f}{share}{left}")
+
+        yield advance

@@ -1,0 +1,1 @@
+"""Components, their registry and the interfaces that they implement."""

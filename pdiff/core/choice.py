@@ -1,0 +1,59 @@
+"""An option whose value is another component."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, get_args
+
+from pydantic_core import PydanticCustomError, core_schema
+
+from pdiff.core.component import Component, Options
+from pdiff.core.registry import registry
+from pdiff.errors import PluginError
+
+C = TypeVar("C", bound=Component)
+
+
+@dataclass(frozen=True)
+class Choice(Generic[C]):
+    """A component with validated options: in YAML, a name or a mapping with `type:`.
+
+    Declare one as `memory: Choice[Memory] = choose("global")`.
+    """
+
+    component: type[C]
+    options: Options
+
+    @classmethod
+    def of(cls, interface: type[C], given: Any) -> "Choice[C]":
+        if isinstance(given, Choice):
+            return given
+        settings = dict(given) if isinstance(given, dict) else {"type": given}
+        name = settings.pop("type", None)
+        if not isinstance(name, str):
+            raise ValueError(f"give the name of a {interface.kind}, or a mapping with 'type:'")
+        try:
+            component = registry().find(interface, name)
+        except PluginError as error:
+            context = {"reason": str(error)}
+            raise PydanticCustomError("unknown_component", "{reason}", context) from error
+        return cls(component, component.Options.model_validate(settings))
+
+    def build(self, *context: Any) -> C:
+        """Construct the component. `context` is what its interface takes after the options."""
+        return self.component(self.options, *context)
+
+    def dump(self) -> dict[str, Any]:
+        return {"type": self.component.name, **self.options.model_dump(mode="json")}
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, _: Any) -> core_schema.CoreSchema:
+        (interface,) = get_args(source)
+        return core_schema.no_info_plain_validator_function(
+            lambda given: cls.of(interface, given),
+            serialization=core_schema.plain_serializer_function_ser_schema(cls.dump),
+            metadata={"pydantic_js_functions": [lambda *_: {"x-pdiff-kind": interface.kind}]},
+        )
+
+
+def choose(name: str, **options: Any) -> Any:
+    """The default of a `Choice` option."""
+    return {"type": name, **options} if options else name

@@ -1,0 +1,142 @@
+"""Finds plugins and looks their components up by kind and name."""
+
+import importlib.util
+import inspect
+import sys
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar, cast
+
+import pluggy
+
+from pdiff.core import hooks
+from pdiff.core.component import Component
+from pdiff.errors import PluginError, suggest
+
+C = TypeVar("C", bound=Component)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A registered component, and the package or file that it came from."""
+
+    component: type[Component]
+    origin: str
+
+
+class Registry:
+    """The components on offer. A plugin that fails is noted in `failures` and harms no other."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.failures: dict[str, str] = {}
+        self._files: set[Path] = set()
+
+    def load_installed(self) -> None:
+        # pluggy's own loader stops at the first failure and hides duplicates.
+        for point in entry_points(group=hooks.PROJECT):
+            origin = point.dist.name if point.dist else point.name
+            try:
+                self.add(point.load, origin)
+            except PluginError as error:
+                self.failures[origin] = str(error)
+
+    def load_file(self, path: Path) -> None:
+        """Run a local Python file and register its components."""
+        if not path.is_file():
+            raise PluginError(f"The plugin file {path} does not exist.")
+        if path.resolve() not in self._files:
+            self.add(partial(_import_file, path.resolve()), path.name)
+            self._files.add(path.resolve())
+
+    def add(self, load: Callable[[], object], origin: str) -> None:
+        """Register the components of the module that `load` returns."""
+        try:
+            components = _components_of(load())
+        except (Exception, SystemExit) as error:
+            raise PluginError(
+                f"The plugin {origin} failed to load: {type(error).__name__}: {error}"
+            ) from error
+        self.entries += [Entry(component, origin) for component in components]
+
+    def all(self, interface: type[C]) -> list[type[C]]:
+        """Every component that implements an interface."""
+        return [e.component for e in self.entries if issubclass(e.component, interface)]
+
+    def find(self, interface: type[C], name: str) -> type[C]:
+        kind = interface.kind
+        offered = [e for e in self.entries if issubclass(e.component, interface)]
+        matches = [e for e in offered if e.component.name == name]
+        if len(matches) > 1:
+            origins = " and by ".join(e.origin for e in matches)
+            raise PluginError(f"the {kind} '{name}' is registered by {origins}. Rename one.")
+        if not matches:
+            advice = suggest(name, (e.component.name for e in offered))
+            raise PluginError(
+                " ".join([f"unknown {kind} '{name}'.", advice, *self.failures.values()])
+            )
+        return cast(type[C], matches[0].component)
+
+    def origin(self, component: type) -> str:
+        """The package or file that supplied a component, or else its module."""
+        origins = (e.origin for e in self.entries if e.component is component)
+        return next(origins, component.__module__)
+
+    def describe(self, component: Component) -> str:
+        """How error messages refer to a component."""
+        return f"the {component.kind} '{component.name}' from {self.origin(type(component))}"
+
+
+def _components_of(plugin: object) -> list[type[Component]]:
+    manager = pluggy.PluginManager(hooks.PROJECT)
+    manager.add_hookspecs(hooks)
+    manager.register(plugin)
+    manager.check_pending()
+    offers: list[Iterable[type[Component]]] = manager.hook.pdiff_components()
+    components = [c for offer in offers for c in offer] if offers else _defined_in(plugin)
+    if not components:
+        raise ValueError("it defines no component")
+    for component in components:
+        if not (_is_component(component) and hasattr(component, "kind")):
+            raise TypeError(f"{component!r} implements none of pdiff's interfaces")
+        if missing := ", ".join(sorted(component.__abstractmethods__)):
+            raise TypeError(f"{component.__name__} does not implement {missing}")
+    return components
+
+
+def _is_component(value: object) -> bool:
+    return inspect.isclass(value) and issubclass(value, Component)
+
+
+def _defined_in(module: object) -> list[type[Component]]:
+    name = getattr(module, "__name__", None)
+    own = [c for _, c in inspect.getmembers(module, _is_component) if c.__module__ == name]
+    return [c for c in own if not (inspect.isabstract(c) and c.__subclasses__())]
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"pdiff_local_{path.stem}_{zlib.crc32(bytes(path)):x}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@cache
+def registry() -> Registry:
+    """This process's registry, with every installed plugin loaded."""
+    found = Registry()
+    found.load_installed()
+    return found
+
+
+def load_plugin(path: str | Path) -> None:
+    """Make the components in a local Python file available to recipes and models."""
+    registry().load_file(Path(path))
