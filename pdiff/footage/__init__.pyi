@@ -1,0 +1,14 @@
+from .discovery import find_videos as find_videos
+from .pacing import Pacer as Pacer
+from .pacing import Tick as Tick
+from .preparation import Frame as Frame
+from .preparation import Preparation as Preparation
+from .preparer import Preparer as Preparer
+from .reader import FrameReader as FrameReader
+from .reader import source_pictures as source_pictures
+from .resizing import Picture as Picture
+from .resizing import Resizer as Resizer
+from .resizing import picture_size as picture_size
+from .resizing import to_rgb as to_rgb
+from .video import Video as Video
+from .video import VideoInfo as VideoInfo

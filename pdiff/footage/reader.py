@@ -1,0 +1,63 @@
+"""Reading a video from start to end."""
+
+from collections.abc import Container, Iterator
+
+import numpy as np
+
+from pdiff.errors import FootageError
+from pdiff.footage.preparation import Frame, Preparation
+from pdiff.footage.preparer import Preparer
+from pdiff.footage.resizing import picture_size, to_rgb
+from pdiff.footage.video import Video
+
+
+class FrameReader:
+    """Yields a `Frame` for every frame of a video, in order, lost ones included."""
+
+    def __init__(self, video: Video, preparation: Preparation) -> None:
+        self.video, self.preparation = video, preparation
+        self.size = (0, 0)
+        """The source's width and height. It is set before the first working frame is yielded."""
+        self.problems: list[str] = []
+        """Damage and gaps, each with its file and place."""
+        self.damaged = False
+        """Whether one of the problems should fail the run."""
+
+    def __iter__(self) -> Iterator[Frame]:
+        source = self.video.open()
+        if source.fps is None and self.preparation.fps is not None:
+            raise FootageError(
+                f"{self.video.path} is a folder of frames, and motion depends on their rate. "
+                "Give it with --fps."
+            )
+        preparer = Preparer(self.preparation, str(self.video.path))
+        self.size, self.problems = (0, 0), source.problems
+        for index, (time, picture, lost) in enumerate(source.read(preparer.pacer.due)):
+            self.damaged = source.damaged
+            if picture is None:
+                yield Frame(index, time, lost=lost)
+                continue
+            if self.size == (0, 0):
+                self.size = picture_size(picture)
+            yield preparer.push(picture, index, time)
+        self.damaged = source.damaged
+        if self.size == (0, 0):
+            raise FootageError(f"{self.video.path} has no frame that can be read.")
+
+
+def source_pictures(
+    video: Video, only: Container[int] | None = None
+) -> Iterator[tuple[int, float, np.ndarray | None]]:
+    """Each frame's index, time and full-size RGB picture, which is None if the frame is lost.
+
+    With `only`, frames at other indices are passed over at the least cost.
+    """
+    index = 0
+
+    def wanted(_time: float) -> bool:
+        return only is None or index in only
+
+    for time, picture, _ in video.open().read(wanted):
+        if wanted(time):
+            yield index, time, None if picture is None else to_rgb(picture)
+        index += 1  # `wanted` needs it before the frame is read.

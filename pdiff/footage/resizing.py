@@ -1,0 +1,126 @@
+"""Turning a decoded frame or an array into upright uint8 pixels of a given size."""
+
+import threading
+
+import cv2
+import numpy as np
+from av import VideoFrame
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+
+from pdiff.errors import FootageError
+from pdiff.footage.preparation import Preparation, check_size
+
+Picture = VideoFrame | np.ndarray
+"""A decoded frame, or an HxW or HxWxC array (RGB or RGBA) of uint8 or uint16."""
+
+_ASPECT_TOLERANCE = 0.03
+# With the last two flags, the same picture gives the same pixels in any pixel format.
+_AREA = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+class _Scalers(threading.local):
+    """Setting a scaler up costs more than using it, so each thread keeps its own."""
+
+    def __init__(self) -> None:
+        self.whole, self.resized = VideoReformatter(), VideoReformatter()
+
+
+_scalers = _Scalers()
+
+
+class Resizer:
+    """Brings pictures to the working size. It keeps no history, and threads can share one."""
+
+    def __init__(self, preparation: Preparation, name: str) -> None:
+        self._preparation, self._name = preparation, name
+
+    def __call__(self, picture: Picture) -> np.ndarray:
+        """The picture as uint8 (H, W, C), in memory of its own."""
+        wanted = self._preparation
+        if isinstance(picture, np.ndarray):
+            picture = _as_bytes(picture, self._name)
+        self._check_shape(*picture_size(picture))
+        if wanted.resize == "area":
+            frame = _as_frame(picture)
+            return _scale(_scalers.resized, frame, wanted.width, wanted.height, wanted.channels)
+        size = (wanted.width, wanted.height)
+        pixels = cv2.resize(to_rgb(picture), size, interpolation=cv2.INTER_LINEAR)
+        if wanted.channels == 1:
+            return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
+        return pixels
+
+    def _check_shape(self, width: int, height: int) -> None:
+        check_size(self._name, width, height)
+        aspect = self._preparation.aspect
+        if self._preparation.stretch or aspect is None:
+            return
+        if abs(width / height / aspect - 1) > _ASPECT_TOLERANCE:
+            raise FootageError(
+                f"{self._name} is {width}x{height} ({width / height:.2f}:1), but the model's "
+                f"footage is {aspect:.2f}:1. Use footage of the same view, or a recipe that "
+                "stretches."
+            )
+
+
+def picture_size(picture: Picture) -> tuple[int, int]:
+    """Width and height as shown, after any rotation."""
+    if isinstance(picture, np.ndarray):
+        return picture.shape[1], picture.shape[0]
+    if _quarter_turns(picture) % 2:
+        return picture.height, picture.width
+    return picture.width, picture.height
+
+
+def to_rgb(picture: Picture) -> np.ndarray:
+    """The picture at its own size, upright, as uint8 (H, W, 3)."""
+    if isinstance(picture, VideoFrame):
+        return _scale(_scalers.whole, picture, *picture_size(picture), channels=3)
+    pixels = _as_bytes(picture, "The picture")
+    return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else pixels
+
+
+def _quarter_turns(frame: VideoFrame) -> int:
+    return round(frame.rotation / 90) % 4
+
+
+def _scale(
+    scaler: VideoReformatter, frame: VideoFrame, width: int, height: int, channels: int
+) -> np.ndarray:
+    """Scale and convert in one pass, and only then rotate the smaller picture."""
+    turns = _quarter_turns(frame)
+    if turns % 2:
+        width, height = height, width
+    scaled = scaler.reformat(
+        frame,
+        width,
+        height,
+        "gray" if channels == 1 else "rgb24",
+        interpolation=_AREA,
+        dst_color_range=ColorRange.JPEG,
+        threads=1,
+    )
+    pixels = scaled.to_ndarray().reshape(height, width, channels)
+    return (np.rot90(pixels, turns) if turns else pixels).copy()
+
+
+def _as_bytes(array: np.ndarray, name: str) -> np.ndarray:
+    """An array as contiguous uint8, HxW or HxWx3."""
+    channels = array.shape[2] if array.ndim == 3 else 1
+    shaped = array.ndim in (2, 3) and channels in (1, 3, 4) and array.size > 0
+    if not shaped or array.dtype not in (np.uint8, np.uint16):
+        raise FootageError(
+            f"{name}: a frame must be an HxW or HxWxC (RGB) array of uint8 or uint16, "
+            f"not {array.dtype} of shape {array.shape}."
+        )
+    if array.ndim == 3:
+        array = array[..., 0] if channels == 1 else array[..., :3]
+    array = np.ascontiguousarray(array)
+    return cv2.convertScaleAbs(array, alpha=1 / 257) if array.dtype == np.uint16 else array
+
+
+def _as_frame(picture: Picture) -> VideoFrame:
+    if isinstance(picture, VideoFrame):
+        return picture
+    frame = VideoFrame.from_numpy_buffer(picture, "gray" if picture.ndim == 2 else "rgb24")
+    frame.color_range = ColorRange.JPEG
+    return frame
