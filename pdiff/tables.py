@@ -62,10 +62,10 @@ class Table:
     """The rows under a CSV file's header, which is the first line to hold one of `layouts`.
 
     Iterating gives each row as a mapping from column to cell. The methods that parse a cell name
-    the current line in their errors.
+    the current line in their errors. With `header_optional`, a file may start with its numbers.
     """
 
-    def __init__(self, path: Path, *layouts: Sequence[str]) -> None:
+    def __init__(self, path: Path, *layouts: Sequence[str], header_optional: bool = False) -> None:
         self.path = path
         try:
             with path.open(encoding="utf-8-sig", newline="") as file:
@@ -75,7 +75,11 @@ class Table:
         except UnicodeDecodeError as error:
             raise LabelError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
         self.line = 0
-        self._header_line, self._delimiter, self.columns, self.layout = self._find_header(layouts)
+        if header_optional and self._lines and re.fullmatch(r"\d[\d\s,.e+-]*", self._lines[0]):
+            header = (0, ",", list(layouts[0]), layouts[0])
+        else:
+            header = self._find_header(layouts)
+        self._header_line, self._delimiter, self.columns, self.layout = header
 
     def _find_header(
         self, layouts: Sequence[Sequence[str]]

@@ -1,18 +1,16 @@
 """From the paths that a user gives to uniquely named videos."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from pdiff.errors import FootageError
-from pdiff.footage.listing import IMAGE_SUFFIXES, footage_under
+from pdiff.footage.dataset import Dataset, Split, dataset_around, dataset_at
+from pdiff.footage.listing import IMAGE_SUFFIXES, absolute, footage_under
 from pdiff.footage.video import Video
-
-Split = Literal["train", "test"]
 
 
 def find_videos(
@@ -25,42 +23,66 @@ def find_videos(
     if fps is not None and not 0 < fps < math.inf:
         raise FootageError(f"--fps must be above 0, not {fps:g}.")
     found: dict[Path, Video] = {}
+    benchmarks: dict[Path, dict[Path, Video]] = {}
     for path in [paths] if isinstance(paths, str | Path) else paths:
-        for video in _videos_at(Path(path), split):
+        for video in _videos_at(Path(path), split, benchmarks):
             rate = fps if fps and video.path.is_dir() else video.fps
-            found.setdefault(_absolute(video.path), replace(video, fps=rate))
+            found.setdefault(absolute(video.path), replace(video, fps=rate))
     return _named_apart(list(found.values()))
 
 
 def videos_under(folder: Path, fps: float | None = None) -> list[Video]:
-    """Every video file and frame folder at or below a folder. Their names may collide."""
-    return [_video(path, fps) for path in footage_under(folder)]
+    """Every video file and frame folder at or below a folder, which need not exist."""
+    return [_video(path, fps) for path in footage_under(folder)] if folder.is_dir() else []
 
 
-def _videos_at(path: Path, split: Split) -> list[Video]:
+def _videos_at(path: Path, split: Split, benchmarks: dict[Path, dict[Path, Video]]) -> list[Video]:
     if not path.exists():
         raise FootageError(f"{path} does not exist.")
+    dataset = dataset_around(path)
+    if dataset and dataset.root == path:
+        if videos := dataset.videos(split):
+            return videos
+        raise FootageError(f"{path} has the layout of {dataset.name}, but no {split} videos.")
+    if dataset:
+        # Part of a benchmark: its reader knows the frame rate, and tells footage from masks.
+        if dataset.root not in benchmarks:
+            benchmarks[dataset.root] = _by_path(dataset)
+        here = absolute(path)
+        if videos := [v for at, v in benchmarks[dataset.root].items() if at.is_relative_to(here)]:
+            return videos
+    return _plain_videos(path)
+
+
+def _by_path(dataset: Dataset) -> dict[Path, Video]:
+    # A reader that lacks its list of splits must not stop the use of single videos.
+    with suppress(FootageError):
+        return {video.path: video for video in dataset.videos("train") + dataset.videos("test")}
+    return {}
+
+
+def _plain_videos(path: Path) -> list[Video]:
     if not path.is_dir():
         if path.suffix.lower() in IMAGE_SUFFIXES:
             raise FootageError(f"{path} is a single picture. Give the folder of frames.")
         return [_video(path, None)]
-    if videos := videos_under(path):
-        return videos
-    raise FootageError(f"{path} holds no video files and no folders of numbered frames.")
+    videos = videos_under(path)
+    if not videos:
+        raise FootageError(f"{path} holds no video files and no folders of numbered frames.")
+    # Read as plain folders, a benchmark's test videos and masks would end up in training.
+    between = {up for video in videos for up in video.path.parents if path in up.parents}
+    if roots := sorted(str(folder) for folder in between if dataset_at(folder)):
+        raise FootageError(f"{path} holds a benchmark. Give its root: {' or '.join(roots)}.")
+    return videos
 
 
 def _video(path: Path, fps: float | None) -> Video:
-    return Video(_absolute(path).name, path, fps) if path.is_dir() else Video(path.stem, path)
-
-
-def _absolute(path: Path) -> Path:
-    """Without `..`, but with links left alone: a link's name is the name that the user knows."""
-    return Path(os.path.normpath(path.absolute()))
+    return Video(absolute(path).name, path, fps) if path.is_dir() else Video(path.stem, path)
 
 
 def _named_apart(videos: list[Video]) -> list[Video]:
     """Add parent folders to the names that collide, and the extension where that can't help."""
-    paths = [_absolute(video.path) for video in videos]
+    paths = [absolute(video.path) for video in videos]
     siblings = Counter((path.parent, v.name) for path, v in zip(paths, videos, strict=True))
     names = [
         path.name if siblings[path.parent, video.name] > 1 else video.name

@@ -1,5 +1,6 @@
 """Which entries of a folder are footage, and in what order."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,11 @@ def natural_key(name: str) -> list[str | int]:
     """Sorts `2` before `10`."""
     parts = re.split(r"(\d+)", name.casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def absolute(path: Path) -> Path:
+    """Without `..`, but with links left alone: a link's name is the name that the user knows."""
+    return Path(os.path.normpath(path.absolute()))
 
 
 def entries(folder: Path) -> list[Path]:

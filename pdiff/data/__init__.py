@@ -1,0 +1,1 @@
+"""Getting benchmarks, and checking footage and labels before they are used."""

@@ -1,0 +1,65 @@
+"""An evaluation in words, for the terminal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pdiff.evaluation.protocols import PROTOCOLS
+
+_TITLES = {
+    "micro_auc": "Micro AUC",
+    "macro_auc": "Macro AUC",
+    "ap": "AP",
+    "eer": "EER",
+    "rbdc": "RBDC",
+    "tbdc": "TBDC",
+}
+
+
+def summarise(metrics: dict[str, Any]) -> str:
+    return "\n".join([*_table(metrics), "", *_basis(metrics), *_events(metrics.get("events"))])
+
+
+def _table(metrics: dict[str, Any]) -> Iterator[str]:
+    yield f"{'':<11}{'result':<9}{'95% interval':<19}constant score"
+    for name, title in _TITLES.items():
+        if name in metrics:
+            interval = " to ".join(map(_shown, metrics["intervals"].get(name, [None])))
+            constant = _shown(metrics["constant"].get(name))
+            yield f"{title:<11}{_shown(metrics[name]):<9}{interval:<19}{constant}"
+
+
+def _basis(m: dict[str, Any]) -> Iterator[str]:
+    labels = m["labels"]
+    yield f"Protocol   {m['protocol']}: {PROTOCOLS[m['protocol']].description}"
+    yield (
+        f"Labels     {labels['anomalous_frames']:,} of {labels['frames']:,} frames anomalous, "
+        f"hash {labels['sha256'][:12]}, from {labels['path']}"
+    )
+    yield f"Frames     {m['frames']:,} evaluated, {m['frames_left_out']:,} left out with no score"
+    yield (
+        f"Videos     {m['videos']:,}; {m['videos_without_labels']:,} without labels taken as "
+        f"normal; {m['videos_left_out_of_macro']:,} with one class left out of macro AUC"
+    )
+    if regions := m.get("regions"):
+        yield (
+            f"Regions    {regions['regions']:,} in {regions['tracks']:,} tracks, over "
+            f"{regions['videos']:,} videos ({regions['truth']})"
+        )
+
+
+def _events(e: dict[str, Any] | None) -> Iterator[str]:
+    if e is None:
+        return
+    delay = f", median delay {e['median_delay']:.1f} s" if e["caught"] else ""
+    yield (
+        f"Events     {e['caught']:,} of {e['labelled']:,} caught{delay}; "
+        f"{e['false_alarms']:,} false ({_shown(e['false_alarms_per_hour'], ',.1f')} an hour of normal footage)"
+    )
+    yield (
+        f"           they cover {_shown(e['anomalous_frames_inside'], '.1%')} of anomalous frames "
+        f"and {_shown(e['normal_frames_inside'], '.1%')} of normal frames"
+    )
+
+
+def _shown(value: float | None, style: str = ".4f") -> str:
+    return "-" if value is None else format(value, style)

@@ -1,0 +1,150 @@
+"""The labels that results are judged against, and the checks that the two belong together."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pdiff.errors import LabelError
+from pdiff.footage import Video, find_videos
+from pdiff.footage.dataset import dataset_around
+from pdiff.footage.listing import absolute, natural_key
+from pdiff.labels import Timeline, read_labels
+from pdiff.labels.annotations import LengthError
+from pdiff.labels.fitting import Timelines
+from pdiff.labels.names import VideoNames, some
+from pdiff.labels.tracks import read_tracks, tracks_from_masks
+from pdiff.results import VideoScores
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A flag for every frame of every video."""
+
+    anomalous: dict[str, np.ndarray]
+    timelines: dict[str, Timeline]
+    unlabelled: list[str]
+    """The videos that the labels don't mention, which count as normal."""
+
+    def digest(self) -> str:
+        """A hash of the flags alone, so that every copy of a benchmark's labels gives the same."""
+        rows = (flags.astype(np.uint8).tobytes() for flags in self.anomalous.values())
+        return hashlib.sha256(b"\n".join(rows)).hexdigest()
+
+
+class GroundTruth:
+    """Labels from a file or from the benchmark at `data`, with the footage if that is given."""
+
+    def __init__(
+        self,
+        labels: Path | None = None,
+        data: Path | None = None,
+        *,
+        masks: Path | None = None,
+        tracks: Path | None = None,
+        fps: float | None = None,
+    ) -> None:
+        if masks and tracks:
+            raise LabelError("Give either --masks or --tracks, not both.")
+        for path in (masks, tracks):
+            if path and not path.exists():
+                raise LabelError(f"{path} does not exist.")
+        self.videos = find_videos(data, split="test", fps=fps) if data else []
+        dataset = dataset_around(data) if data else None
+        found = read_labels(labels) if labels else dataset.labels() if dataset else None
+        if found is None:
+            where = f"No labels were found in {data}." if data else "Scores need labels."
+            raise LabelError(f"{where} Give --labels, or a benchmark's root as --data.")
+        self.labels, self.fps, self.tracks_file = found, fps, tracks
+        self._asked_for = masks or tracks
+        self.masks = masks or (dataset.masks() if dataset and not tracks else None)
+        # A benchmark's labels fit its whole test set, even if only a part is being evaluated.
+        others = _left_out(dataset.videos("test"), self.videos) if dataset and not labels else []
+        self._footage = Timelines([*self.videos, *others])
+        self._tracks: tuple[dict[str, int], dict[str, np.ndarray]] | None = None
+
+    def fit_footage(self) -> Fitted:
+        """Fit the labels, and any masks or tracks, to the footage before it is scored."""
+
+        def fit(timelines: Mapping[str, Timeline]) -> Fitted:
+            fitted = self._fit({video.name: timelines[video.name] for video in self.videos})
+            self.tracks(fitted.timelines)
+            return fitted
+
+        return self._footage.check(fit)
+
+    def fit_scores(
+        self, scores: Mapping[str, VideoScores]
+    ) -> tuple[dict[str, VideoScores], Fitted]:
+        """The scores under their videos' names, and the labels fitted to them."""
+        if self.videos:
+            scores = self._by_video(scores)
+            self._footage.check(lambda timelines: _check_lengths(scores, timelines))
+        timelines = {name: self._timeline(name, video) for name, video in scores.items()}
+        return dict(scores), self._fit(timelines)
+
+    def tracks(self, timelines: Mapping[str, Timeline]) -> dict[str, np.ndarray] | None:
+        """The true regions of the videos that have them, or None without masks or tracks."""
+        lengths = {name: timeline.frames for name, timeline in timelines.items()}
+        if self._tracks is None or self._tracks[0] != lengths:
+            if self.tracks_file:
+                self._tracks = lengths, read_tracks(self.tracks_file, timelines)
+            elif self.masks:
+                self._tracks = lengths, tracks_from_masks(self.masks, timelines)
+            else:
+                return None
+        if any(len(regions) for regions in self._tracks[1].values()):
+            return self._tracks[1]
+        if self._asked_for:
+            raise LabelError(f"{self._asked_for} marks no region in these videos.")
+        return None
+
+    def _fit(self, timelines: dict[str, Timeline]) -> Fitted:
+        masks = self.labels.fit(self._footage.known | timelines)
+        names = sorted(timelines, key=natural_key)
+        anomalous = {n: masks.get(n, np.zeros(timelines[n].frames, bool)) for n in names}
+        marked = sum(int(flags.sum()) for flags in anomalous.values())
+        if marked in (0, sum(map(len, anomalous.values()))):
+            raise LabelError(
+                f"{self.labels.path} marks {'every' if marked else 'no'} frame of these videos as "
+                "anomalous, and AUC needs both normal and anomalous frames."
+            )
+        return Fitted(anomalous, timelines, [name for name in names if name not in masks])
+
+    def _by_video(self, scores: Mapping[str, VideoScores]) -> dict[str, VideoScores]:
+        named = VideoNames(video.name for video in self.videos).rekey(scores)
+        if missing := [video.name for video in self.videos if video.name not in named]:
+            raise LabelError(f"There are no scores for {some(missing)}.")
+        return named
+
+    def _timeline(self, name: str, video: VideoScores) -> Timeline:
+        frames = np.arange(len(video))
+        footage = self._footage.known.get(name, Timeline(len(video)))
+        if video.time is not None:
+            timed = ~np.isnan(video.time)
+            times = np.interp(frames, frames[timed], video.time[timed])
+            if (np.diff(times) < 0).any():
+                raise LabelError(f"The times in the scores of '{name}' run backwards.")
+            return replace(footage, times=times)
+        if footage.times is None and self.fps:
+            return replace(footage, times=frames / self.fps)
+        return footage
+
+
+def _left_out(test_set: list[Video], chosen: list[Video]) -> list[Video]:
+    paths = {absolute(video.path) for video in chosen}
+    others = [video for video in test_set if absolute(video.path) not in paths]
+    if len(others) + len(chosen) != len(test_set):
+        raise LabelError("These are not the benchmark's test videos, so give --labels for them.")
+    return others
+
+
+def _check_lengths(scores: Mapping[str, VideoScores], footage: Mapping[str, Timeline]) -> None:
+    for name, video in scores.items():
+        if len(video) != footage[name].frames:
+            raise LengthError(
+                f"'{name}' has {footage[name].frames:,} frames, but its scores run to frame "
+                f"{len(video) - 1}. Frames count from 0."
+            )

@@ -1,0 +1,99 @@
+"""The ways in which one video's anomalous frames are written down."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from pdiff.errors import LabelError
+
+_ROUNDING = 0.0011  # Seconds. Score files and containers round times to the millisecond.
+_OVERRUN = 1.0  # People round a video's last second up.
+
+
+class LengthError(LabelError):
+    """Labels or scores are too long or too short for a video."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """What labels are fitted to: a video's length and, where known, its times and picture size."""
+
+    frames: int
+    times: np.ndarray | None = None
+    size: tuple[int, int] | None = None
+
+
+class Annotation(Protocol):
+    def mask(self, name: str, timeline: Timeline) -> np.ndarray:
+        """True for each anomalous frame. Raises LabelError if it doesn't fit the video."""
+
+
+@dataclass(frozen=True)
+class FrameMask:
+    """A flag for every frame."""
+
+    flags: np.ndarray
+
+    def mask(self, name: str, timeline: Timeline) -> np.ndarray:
+        if len(self.flags) != timeline.frames:
+            raise LengthError(
+                f"'{name}' has {timeline.frames:,} frames, but {len(self.flags):,} are labelled."
+            )
+        return self.flags.astype(bool)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Runs of frames, 0-based and inclusive. With none, the video is normal."""
+
+    runs: Sequence[tuple[int, int]] = ()
+    clamp: bool = False
+    """Whether a run may overrun the video, as some benchmarks' do."""
+
+    def mask(self, name: str, timeline: Timeline) -> np.ndarray:
+        flags = np.zeros(timeline.frames, bool)
+        for first, last in self.runs:
+            if not 0 <= first <= last:
+                raise LabelError(f"'{name}' is labelled from frame {first} to frame {last}.")
+            if (first if self.clamp else last) >= timeline.frames:
+                raise LengthError(
+                    f"'{name}' is labelled up to frame {last}, but its last frame is "
+                    f"{timeline.frames - 1}. Frames count from 0."
+                )
+            flags[first : last + 1] = True
+        return flags
+
+
+@dataclass(frozen=True)
+class Periods:
+    """Stretches of time in seconds, inclusive."""
+
+    runs: Sequence[tuple[float, float]]
+
+    def mask(self, name: str, timeline: Timeline) -> np.ndarray:
+        times = timeline.times
+        if times is None:
+            raise LabelError(
+                f"'{name}' is labelled in seconds, but the times of its frames are unknown. "
+                "Give --fps."
+            )
+        duration = times[-1] + (times[-1] - times[0]) / max(len(times) - 1, 1)
+        flags = np.zeros(timeline.frames, bool)
+        for start, end in self.runs:
+            if start > duration or end > duration + _OVERRUN:
+                raise LengthError(
+                    f"'{name}' is labelled up to {end:g} s, but lasts {duration:.1f} s. "
+                    "For frame numbers, name the columns first_frame and last_frame."
+                )
+            first, stop = np.searchsorted(times, (start - _ROUNDING, end + _ROUNDING))
+            # A period between two frames marks the one on screen.
+            flags[max(min(first, stop - 1), 0) : stop] = True
+        return flags
+
+
+def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
+    """The first and last index of each run of True."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return [(int(first), int(stop) - 1) for first, stop in edges.reshape(-1, 2)]
