@@ -30,9 +30,9 @@ def evaluate(
 ) -> dict[str, Any]:
     """Judge scores against labels, and return what `metrics.json` holds.
 
-    `scores` is a CSV, or maps each video's name to a score a frame (NaN for none). Any `regions.csv`
-    and `events.json` beside a `scores.csv` are judged too. `data` is the footage: lengths are
-    checked against it, and a benchmark supplies its own labels and masks. Only `out` is written.
+    `scores` is a CSV, or maps each video's name to a score a frame (NaN for none). Regions and
+    events beside a `scores.csv` are judged too. `data` is the footage: lengths are checked against
+    it, and a benchmark supplies its own labels and masks. Without `out`, nothing is written.
     """
     # A CSV of another name may share a folder with regions and events that are not its own.
     own_folder = not isinstance(scores, Mapping) and Path(scores).name == "scores.csv"

@@ -50,10 +50,11 @@ def _basis(m: dict[str, Any]) -> Iterator[str]:
 def _events(e: dict[str, Any] | None) -> Iterator[str]:
     if e is None:
         return
+    hourly = _shown(e["false_alarms_per_hour"], ",.1f")
     delay = f", median delay {e['median_delay']:.1f} s" if e["caught"] else ""
     yield (
         f"Events     {e['caught']:,} of {e['labelled']:,} caught{delay}; "
-        f"{e['false_alarms']:,} false ({_shown(e['false_alarms_per_hour'], ',.1f')} an hour of normal footage)"
+        f"{e['false_alarms']:,} false ({hourly} an hour of normal footage)"
     )
     yield (
         f"           they cover {_shown(e['anomalous_frames_inside'], '.1%')} of anomalous frames "

@@ -12,10 +12,7 @@ from PIL import Image, ImageOps
 from pdiff.errors import FootageError
 from pdiff.footage.listing import frame_files
 from pdiff.footage.preparation import MAX_SIDE, check_size
-from pdiff.footage.source import Slot, Source, span
-
-NOMINAL_FPS = 25.0
-"""Gives times to frames whose rate nobody knows."""
+from pdiff.footage.source import NOMINAL_FPS, Slot, Source, span
 
 
 class FrameFolder(Source):

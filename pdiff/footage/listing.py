@@ -38,7 +38,7 @@ def footage_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterat
     """Every video file and frame folder at or below a folder."""
     if (real := folder.resolve()) in _above:  # A link back to a parent.
         return
-    frames, inside = 0, []
+    frames, inside = 0, list[Path]()
     for path in entries(folder):
         if _is_frame(path):
             frames += 1

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from pdiff.footage.resizing import Picture
 
+NOMINAL_FPS = 25.0
+"""Gives times to frames whose rate nobody knows."""
+
 
 class Slot(NamedTuple):
     """A frame's place in its source. `picture` is None if it is lost or was not wanted."""

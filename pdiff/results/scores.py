@@ -67,7 +67,7 @@ def read_scores(path: Path) -> dict[str, VideoScores]:
     return {video: _by_frame(columns, frames) for video, frames in rows.items()}
 
 
-def _by_frame(columns: list[str], rows: dict[int, list[float]]) -> VideoScores:
+def _by_frame(columns: Sequence[str], rows: dict[int, list[float]]) -> VideoScores:
     frames = list(rows)
     values = np.full((len(columns), max(frames) + 1), np.nan)
     values[:, frames] = np.array(list(rows.values())).T
