@@ -60,5 +60,6 @@ from .recipes.schema import Named as Named
 from .recipes.schema import Recipe as Recipe
 from .scoring.detector import Detector as Detector
 from .scoring.detector import Scores as Scores
+from .scoring.recalibration import calibrate as calibrate
 from .scoring.scorer import FrameScore as FrameScore
 from .training.run import train as train

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from pdiff.cli import data, evaluate, recipes, score, train
 from pdiff.errors import PdiffError
 
 app = typer.Typer(
@@ -13,6 +14,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(train.train)
+app.command()(score.score)
+app.command("eval")(evaluate.evaluate)
+app.command()(train.calibrate)
+app.add_typer(data.app, name="data")
+app.add_typer(recipes.app, name="recipes")
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """An option whose value is another component."""
 
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, get_args
 
 from pydantic_core import PydanticCustomError, core_schema
@@ -12,15 +11,20 @@ from pdiff.errors import PluginError
 C = TypeVar("C", bound=Component)
 
 
-@dataclass(frozen=True)
 class Choice(Generic[C]):
     """A component with validated options: in YAML, a name or a mapping with `type:`.
 
     Declare one as `memory: Choice[Memory] = choose("global")`.
     """
 
-    component: type[C]
-    options: Options
+    def __init__(self, component: type[C], options: Options) -> None:
+        self.component, self.options = component, options
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Choice) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"Choice({self.dump()})"
 
     @classmethod
     def of(cls, interface: type[C], given: Any) -> "Choice[C]":

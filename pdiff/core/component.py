@@ -33,7 +33,7 @@ class Options(BaseModel):
         return given
 
 
-class Component(ABC):  # noqa: B024
+class Component(ABC):
     """A part that plugins supply and recipes name.
 
     An interface sets `kind`. An implementation may set `name`, which otherwise is its class name

@@ -1,0 +1,41 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def _load_plugins(paths: list[Path] | None) -> list[Path] | None:
+    if paths:
+        from pdiff.core.registry import load_plugin
+
+        for path in paths:
+            load_plugin(path)
+    return paths
+
+
+Plugins = Annotated[
+    list[Path] | None,
+    Option(
+        "--plugin",
+        metavar="FILE",
+        callback=_load_plugins,
+        help="Run this Python file and offer its components.",
+    ),
+]
+"""The files are loaded as the command line is read, so a command need not use the value."""
+RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A shipped name or a YAML file.")]
+ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
+Data = Annotated[
+    list[Path],
+    Option(metavar="PATH", help="A video, a folder of frames, a folder of either, or a benchmark."),
+]
+Sets = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change the recipe, as in train.steps=500."),
+]
+Size = Annotated[str | None, Option(help="One of the recipe's sizes, such as reduced or tiny.")]
+Fps = Annotated[float | None, Option(help="The frame rate of folders of frames.")]
+Device = Annotated[str | None, Option(help="cpu or cuda. Default: a GPU if there is one.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in --out.")]

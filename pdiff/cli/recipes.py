@@ -1,0 +1,78 @@
+"""`pdiff recipes`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option, Typer
+
+from pdiff.cli import options
+from pdiff.errors import RecipeError
+
+app = Typer(help="List, show, copy and validate recipes.", rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def _list_by_default(context: Context) -> None:
+    if context.invoked_subcommand is None:
+        list_recipes()
+
+
+@app.command("list")
+def list_recipes() -> None:
+    """List the shipped recipes."""
+    from pdiff.recipes.document import read_document
+    from pdiff.recipes.finding import shipped_recipes
+
+    recipes = shipped_recipes()
+    width = max(map(len, recipes))
+    for name, path in recipes.items():
+        print(f"{name:<{width}}  {read_document(path).value.get('description', '')}")
+
+
+@app.command()
+def show(
+    recipe: options.RecipeName,
+    sets: options.Sets = None,
+    size: options.Size = None,
+    plugins: options.Plugins = None,
+) -> None:
+    """Print a recipe with everything that it inherits, and every default."""
+    from pdiff.recipes import load_recipe
+
+    print(load_recipe(recipe, sets or (), size).to_yaml(), end="")
+
+
+@app.command()
+def copy(
+    recipe: Annotated[str, Argument(help="A shipped name.")],
+    file: Annotated[Path | None, Argument(help="Default: the recipe's name, here.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
+) -> None:
+    """Copy a shipped recipe to a file that you can edit."""
+    from pdiff.files import write_text
+    from pdiff.recipes.finding import recipe_path
+
+    source, file = recipe_path(recipe), file or Path()
+    file = file / source.name if file.is_dir() else file
+    if file.exists() and not overwrite:
+        raise RecipeError(f"{file} already exists. Name another file, or add --overwrite.")
+    write_text(file, source.read_text(encoding="utf-8"))
+    print(file)
+
+
+@app.command()
+def validate(
+    recipes: Annotated[list[str], Argument(metavar="RECIPE...", help="Names or YAML files.")],
+    sets: options.Sets = None,
+    size: options.Size = None,
+    plugins: options.Plugins = None,
+) -> None:
+    """Check that recipes are well formed, and that their parts fit together."""
+    from pdiff.network.network import Network
+    from pdiff.network.sizing import preparation_for
+    from pdiff.recipes import load_recipe
+
+    for name in recipes:
+        recipe = load_recipe(name, sets or (), size)
+        network = Network(recipe, preparation_for(recipe.footage))
+        print(f"{name} is valid: {network.parameter_count():,} parameters")

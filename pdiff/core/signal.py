@@ -1,0 +1,82 @@
+"""The whole-frame stage that conditions and targets share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pdiff.core.part import Part, Setup
+
+
+def to_float(pixels: Tensor) -> Tensor:
+    """Bytes as floats in [-1, 1]."""
+    return pixels.float().div_(127.5).sub_(1)
+
+
+def to_grey(images: Tensor) -> Tensor:
+    """The brightness of images (..., C, H, W), as one channel."""
+    if images.shape[-3] == 1:
+        return images
+    red, green, blue = images.split(1, dim=-3)
+    return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+@dataclass
+class Window:
+    """N runs of `span` consecutive frames, oldest first."""
+
+    pixels: Tensor
+    """(N, span, C, H, W), as bytes."""
+    elapsed: Tensor
+    """(N, span): the time from the frame before to each frame, in working periods."""
+    cameras: Tensor
+    """(N,): which of the training footage's cameras each run looks like."""
+    backgrounds: Tensor
+    """(cameras, C, H, W), as bytes: each camera's empty scene."""
+
+    @cached_property
+    def frames(self) -> Tensor:
+        """(N, span, C, H, W), in [-1, 1]."""
+        return to_float(self.pixels)
+
+    @classmethod
+    def blank(cls, setup: Setup, span: int) -> "Window":
+        pixels = torch.zeros(1, span, setup.channels, setup.height, setup.width, dtype=torch.uint8)
+        backgrounds = pixels[0, :1].expand(setup.cameras, -1, -1, -1)
+        return cls(pixels, torch.ones(1, span), torch.zeros(1, dtype=torch.long), backgrounds)
+
+
+class Signal(Part):
+    """A picture worked out from each run of `span` consecutive frames, with no gradients.
+
+    It is worked out once for a run, however many clips and patches use it.
+    """
+
+    span: int = 1
+    cached: bool = False
+    """Whether `prepare` is so slow that training should keep its results on disk."""
+
+    def prepare(self, window: Window) -> Tensor:
+        """(N, K, h, w): the frame's size, or that divided by a whole number. Default: the frame."""
+        return window.frames[:, -1]
+
+    @property
+    def is_frames(self) -> bool:
+        return type(self).prepare is Signal.prepare
+
+    @cached_property
+    def shape(self) -> tuple[int, int, int]:
+        """The (K, h, w) that `prepare` gives. Override it if a trial on blank frames won't do."""
+        training = self.training
+        with torch.no_grad():
+            channels, height, width = (
+                self.eval().prepare(Window.blank(self.setup, self.span))[0].shape
+            )
+        self.train(training)
+        return channels, height, width
+
+    @property
+    def cell(self) -> int:
+        """How many frame pixels lie along a side of one of this signal's."""
+        return self.setup.width // self.shape[2]

@@ -1,0 +1,1 @@
+"""A generated scene, and the demo that learns it."""

@@ -1,0 +1,1 @@
+"""A recipe built into modules, and the folder that keeps it."""

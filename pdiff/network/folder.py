@@ -1,0 +1,96 @@
+"""A model folder: `recipe.yaml`, `weights.safetensors` and `model.json`. It holds no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from torch import Tensor
+
+from pdiff.core.registry import registry
+from pdiff.errors import ModelError, PluginError
+from pdiff.files import replacing, write_json
+from pdiff.network.card import FORMAT, Card
+from pdiff.network.network import Network
+from pdiff.recipes import load_recipe
+from pdiff.recipes.merging import Overrides
+
+RECIPE, WEIGHTS, CARD = "recipe.yaml", "weights.safetensors", "model.json"
+
+
+def require_vacant(folder: Path, advice: str = "Choose another --out, or add --overwrite.") -> None:
+    if folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise ModelError(f"{folder} already exists and is not empty. {advice}")
+
+
+def write_tensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    plain = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    path.write_bytes(safetensors.torch.save(plain, metadata))
+
+
+def save_model(folder: Path, network: Network, card: Card) -> None:
+    """All three files are written before any takes the place of an older one."""
+    with (
+        replacing(folder / CARD) as card_file,
+        replacing(folder / RECIPE) as recipe_file,
+        replacing(folder / WEIGHTS) as weights_file,
+    ):
+        write_tensors(weights_file, network.state_dict())
+        recipe_file.write_text(network.recipe.to_yaml(), encoding="utf-8")
+        card_file.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def save_card(folder: Path, card: Card) -> None:
+    write_json(folder / CARD, card.model_dump(mode="json"))
+
+
+def load_model(folder: Path, overrides: Overrides = ()) -> tuple[Network, Card]:
+    card = read_card(folder)
+    _require_plugins(folder, card)
+    with torch.random.fork_rng(devices=[]):
+        network = Network(load_recipe(folder / RECIPE, overrides), card.preparation, card.cameras)
+    try:
+        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+    except SafetensorError as error:
+        raise ModelError(f"{folder / WEIGHTS} is damaged: {error}") from error
+    except RuntimeError as error:
+        reason = str(error).splitlines()[1].strip()[:200]
+        raise ModelError(f"{folder / WEIGHTS} doesn't fit the recipe: {reason}") from error
+    return network.eval(), card
+
+
+def read_card(folder: Path) -> Card:
+    path = folder / CARD
+    if not folder.exists():
+        raise ModelError(f"The model folder {folder} does not exist.")
+    if not path.is_file():
+        unfinished = (folder / "checkpoints").is_dir()
+        advice = " Its training did not finish: add --resume to go on." if unfinished else ""
+        raise ModelError(f"{folder} is not a model folder: it has no {CARD}.{advice}")
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > FORMAT:
+            raise ModelError(
+                f"{folder} has format {fields['format']}, and this pdiff reads up to {FORMAT}. "
+                "Upgrade pdiff."
+            )
+        return Card.model_validate(fields)
+    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        raise ModelError(f"{path} is damaged: {error}") from error
+
+
+def _require_plugins(folder: Path, card: Card) -> None:
+    offered = {f"{e.component.kind}/{e.component.name}" for e in registry().entries}
+    for origin, names in card.plugins.items():
+        if missing := ", ".join(name for name in names if name not in offered):
+            remedy = f"Name it with --plugin {origin}." if origin.endswith(".py") else "Install it."
+            reason = registry().failures.get(origin, remedy)
+            raise PluginError(f"{folder} needs {missing} from the plugin {origin}. {reason}")

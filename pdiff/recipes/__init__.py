@@ -1,0 +1,5 @@
+"""Recipes: YAML that composes components, read and validated before any work starts."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,214 @@
+"""A trained model, ready to score files, arrays and frames pushed one at a time."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pdiff.errors import FootageError, ModelError
+from pdiff.footage import (
+    Frame,
+    FrameReader,
+    Pacer,
+    Picture,
+    Preparer,
+    Resizer,
+    Video,
+    find_videos,
+    picture_size,
+)
+from pdiff.network.card import Card
+from pdiff.network.folder import load_model
+from pdiff.network.hardware import pick_device
+from pdiff.network.network import Network
+from pdiff.recipes.merging import Overrides
+from pdiff.results import Event
+from pdiff.scoring.events import EventTracker
+from pdiff.scoring.fusion import Fusion
+from pdiff.scoring.runtime import Runtime
+from pdiff.scoring.scorer import FrameScore, Scorer
+
+_NOMINAL_FPS = 25.0
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One video's results, with an entry for every frame. A frame with no score has NaN."""
+
+    score: np.ndarray
+    time: np.ndarray
+    raw: np.ndarray
+    """The score with no filtering over time."""
+    events: list[Event] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Damage and gaps in the footage."""
+
+
+class Detector:
+    """Open one with `Detector.load(folder)`."""
+
+    def __init__(
+        self,
+        network: Network,
+        card: Card,
+        device: str | torch.device | None = None,
+        *,
+        plain: bool = False,
+    ) -> None:
+        self.network, self.card = network, card
+        self.recipe, self.preparation = network.recipe, card.preparation
+        self.runtime = Runtime(network, card.seed, pick_device(device), plain)
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | Path,
+        *,
+        device: str | torch.device | None = None,
+        overrides: Overrides = (),
+        plain: bool = False,
+    ) -> "Detector":
+        """`overrides` change the saved recipe. `plain` turns every speed-up off."""
+        return cls(*load_model(Path(folder), overrides), device, plain=plain)
+
+    @property
+    def threshold(self) -> float | None:
+        """The score above which an event starts."""
+        return self.card.calibration.threshold
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self.network.terms)
+
+    def scorer(self) -> Scorer:
+        """A scorer of one video's prepared frames."""
+        scales, terms = self.card.calibration.scales, self.network.terms
+        for name, term in terms.items():
+            if term.scale != "none" and name not in scales:
+                raise ModelError(f"The term '{name}' has no scale yet. Run `pdiff calibrate`.")
+        return Scorer(self.runtime, Fusion(terms, self.recipe.score, scales))
+
+    def tracker(self, video: str) -> EventTracker:
+        """A tracker of one video's events."""
+        models = [str(term.model) for term in self.network.terms.values()]
+        return EventTracker(video, self.card.calibration, models)
+
+    def stream(self, fps: float | None = None, name: str = "stream") -> "Stream":
+        """Score frames pushed one at a time."""
+        return Stream(self, fps, name)
+
+    def score(
+        self,
+        source: str | Path | Video | np.ndarray | Sequence[np.ndarray],
+        fps: float | None = None,
+    ) -> Scores:
+        """Score a video file, a folder of frames, or frames in memory: (F, H, W) or RGB."""
+        if isinstance(source, str | Path):
+            videos = find_videos(source, split="test", fps=fps)
+            if len(videos) > 1:
+                raise FootageError(
+                    f"{source} holds {len(videos)} videos. Score each of pdiff.find_videos(...)."
+                )
+            source = videos[0]
+        if isinstance(source, Video):
+            reader = FrameReader(source, self.preparation)
+            return self._collect(source.name, str(source.path), reader, reader)
+        frames = _ArrayReader(self, source, _rate(self, fps, "The array"))
+        return self._collect("array", "The array", frames, frames)
+
+    def require_scored(self, anything_scored: bool, name: object) -> None:
+        if not anything_scored:
+            raise FootageError(
+                f"{name} is too short: the model needs more than {self.recipe.footage.history} "
+                "working frames in a row."
+            )
+
+    def _collect(
+        self, name: str, place: str, frames: Iterable[Frame], reader: "FrameReader | _ArrayReader"
+    ) -> Scores:
+        tracker, rows, changes = self.tracker(name), [], []
+        for result in self.scorer().run(frames):
+            rows.append((result.score, result.time, result.raw))
+            changes += tracker.push(result, reader.size)
+        score, time, raw = np.array(rows, dtype=float).reshape(-1, 3).T
+        self.require_scored(not np.isnan(score).all(), place)
+        events = [event for kind, event in changes + tracker.close() if kind == "end"]
+        return Scores(score, time, raw, events, reader.problems)
+
+
+class Stream:
+    """Scores frames as they come. A frame's result follows once its look-ahead has arrived."""
+
+    def __init__(self, detector: Detector, fps: float | None, name: str) -> None:
+        self._detector, self._fps, self._name = detector, fps, name
+        self._preparer = Preparer(detector.preparation, name)
+        self._scorer, self._tracker = detector.scorer(), detector.tracker(name)
+        self._count, self._size = 0, (0, 0)
+        self.events: list[Event] = []
+        """The events that have ended."""
+
+    def push(self, picture: Picture, time: float | None = None) -> list[FrameScore]:
+        """Take a grey or RGB picture, and give the results that are now known."""
+        if time is None:
+            time = self._count / _rate(self._detector, self._fps, self._name)
+        frame = self._preparer.push(picture, self._count, time)
+        self._count, self._size = self._count + 1, picture_size(picture)
+        return self._track(self._scorer.feed([frame]))
+
+    def close(self) -> list[FrameScore]:
+        """Give the remaining results, and end any event."""
+        results = self._track(self._scorer.flush())
+        self.events += [event for _, event in self._tracker.close()]
+        return results
+
+    def _track(self, results: list[FrameScore]) -> list[FrameScore]:
+        changes = (change for r in results for change in self._tracker.push(r, self._size))
+        self.events += [event for kind, event in changes if kind == "end"]
+        return results
+
+
+class _ArrayReader:
+    """Prepares frames in memory. Resizing them is spread over the cores."""
+
+    def __init__(
+        self, detector: Detector, pictures: np.ndarray | Sequence[np.ndarray], fps: float
+    ) -> None:
+        self._pictures, self._fps = pictures, fps
+        self._preparation, self._block = detector.preparation, detector.runtime.batch
+        self.size = (0, 0)
+        self.problems: list[str] = []
+
+    def __iter__(self) -> Iterator[Frame]:
+        pacer, count = Pacer(self._preparation.fps, "The array"), len(self._pictures)
+        resize, workers = (
+            Resizer(self._preparation, "The array"),
+            max((os.cpu_count() or 1) // 2, 1),
+        )
+
+        def prepare(indices: np.ndarray) -> list[Frame]:
+            return [
+                Frame(i, i / self._fps, resize(self._pictures[i]), False, *tick)
+                if (tick := ticks[i])
+                else Frame(i, i / self._fps)
+                for i in indices.tolist()
+            ]
+
+        ticks = [pacer.take(index, index / self._fps) for index in range(count)]
+        with ThreadPoolExecutor(workers) as pool:
+            for start in range(0, count, self._block):
+                block = np.arange(start, min(start + self._block, count))
+                for frames in pool.map(prepare, np.array_split(block, workers)):
+                    self.size = picture_size(self._pictures[0])
+                    yield from frames
+
+
+def _rate(detector: Detector, fps: float | None, name: str) -> float:
+    if fps is None and detector.preparation.fps is not None:
+        raise FootageError(f"{name} has no frame rate, and motion depends on it. Give fps=...")
+    if fps is not None and not fps > 0:
+        raise FootageError(f"fps must be above 0, not {fps}.")
+    return fps or _NOMINAL_FPS

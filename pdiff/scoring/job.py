@@ -1,0 +1,144 @@
+"""Scoring many videos into a folder of results, on one process or several."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pdiff.console import progress, say
+from pdiff.errors import FootageError
+from pdiff.footage import FrameReader, Video
+from pdiff.results import Event, RegionsWriter, ScoresWriter, write_events
+from pdiff.scoring.detector import Detector
+from pdiff.scoring.events import Change
+from pdiff.scoring.heat_files import HeatWriter, heat_path
+from pdiff.scoring.regions import Region, find_regions
+
+SCORES, REGIONS, EVENTS = "scores.csv", "regions.csv", "events.json"
+
+
+@dataclass
+class Outcome:
+    """How a scoring job went."""
+
+    events: list[Event] = field(default_factory=list)
+    frames: int = 0
+    failed: list[str] = field(default_factory=list)
+    """The videos that are damaged, or could not be scored at all."""
+    is_main: bool = True
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed
+
+
+def score_videos(
+    detector: Detector, videos: Sequence[Video], out: Path, *, maps: Path | None = None
+) -> Outcome:
+    """Write `scores.csv`, `regions.csv` and `events.json`, and heat maps in the folder `maps`.
+
+    A video that fails is reported, and the others are still scored.
+    """
+    outcome = Outcome()
+    out.mkdir(parents=True, exist_ok=True)
+    (out / EVENTS).unlink(missing_ok=True)
+    with (
+        ScoresWriter(out / SCORES, ("raw", *(f"term_{name}" for name in detector.terms))) as scores,
+        RegionsWriter(out / REGIONS) as regions,
+        progress("Scoring", _frames_in(videos)) as advance,
+    ):
+        try:
+            for video in videos:
+                _VideoJob(detector, video, outcome).run(scores, regions, maps, advance)
+        finally:
+            write_events(out / EVENTS, outcome.events)
+    return outcome
+
+
+def score_across_processes(
+    detector: Detector, videos: Sequence[Video], out: Path, *, maps: Path | None = None
+) -> Outcome:
+    """As `score_videos`, with each process that has joined taking a run of the videos."""
+    from accelerate import PartialState
+    from accelerate.utils import gather_object
+
+    state = PartialState()
+    rank, count = state.process_index, state.num_processes
+    parts = [out / f".part-{index}" for index in range(count)]
+    own = videos[len(videos) * rank // count : len(videos) * (rank + 1) // count]
+    outcomes = gather_object([score_videos(detector, own, parts[rank], maps=maps)])
+    whole = Outcome(
+        [event for outcome in outcomes for event in outcome.events],
+        sum(outcome.frames for outcome in outcomes),
+        [name for outcome in outcomes for name in outcome.failed],
+        state.is_main_process,
+    )
+    if whole.is_main:
+        for name in (SCORES, REGIONS):
+            _join_tables([part / name for part in parts], out / name)
+        write_events(out / EVENTS, whole.events)
+        for part in parts:
+            shutil.rmtree(part)
+    return whole
+
+
+class _VideoJob:
+    def __init__(self, detector: Detector, video: Video, outcome: Outcome) -> None:
+        self._detector, self._video, self._outcome = detector, video, outcome
+        self._reader = FrameReader(video, detector.preparation)
+        self._tracker = detector.tracker(video.name)
+
+    def run(
+        self,
+        scores: ScoresWriter,
+        regions: RegionsWriter,
+        maps: Path | None,
+        advance: Callable[[float], None],
+    ) -> None:
+        name, reader = self._video.name, self._reader
+        heat, found, failure = None, list[Region](), []
+        with ExitStack() as stack:
+            heats = maps and stack.enter_context(HeatWriter(heat_path(maps, name)))
+            try:
+                for result in self._detector.scorer().run(reader):
+                    if result.heat is not None and result.heat is not heat:
+                        heat, found = result.heat, find_regions(result.heat, reader.size)
+                        if heats:
+                            heats.add(result.frame, heat)
+                    extras = () if result.terms is None else (result.raw, *result.terms.tolist())
+                    scores.write(name, result.frame, result.time, result.score, extras)
+                    for region in found if extras else ():
+                        regions.write(name, result.frame, *region)
+                    self._keep(self._tracker.push(result, reader.size))
+                    self._outcome.frames += 1
+                    advance(1)
+                self._detector.require_scored(heat is not None, self._video.path)
+            except FootageError as error:
+                failure = [str(error)]
+        self._keep(self._tracker.close())
+        failed = failure or reader.damaged
+        for problem in reader.problems + failure:
+            say(f"{'Error' if failed else 'Warning'}: {problem}")
+        if failed:
+            self._outcome.failed.append(name)
+
+    def _keep(self, changes: list[Change]) -> None:
+        self._outcome.events += [event for kind, event in changes if kind == "end"]
+
+
+def _frames_in(videos: Sequence[Video]) -> int | None:
+    """What the headers say, for the progress bar."""
+    try:
+        return sum(video.open().frames for video in videos)
+    except FootageError:
+        return None
+
+
+def _join_tables(parts: Sequence[Path], whole: Path) -> None:
+    with whole.open("wb") as joined:
+        for part in parts:
+            with part.open("rb") as table:
+                if part != parts[0]:
+                    table.readline()
+                shutil.copyfileobj(table, joined)

@@ -1,0 +1,78 @@
+"""A network made ready to score on a device."""
+
+import time
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdiff.core.clips import Clips
+from pdiff.network.hardware import autocast, pick_precision
+from pdiff.network.network import Network
+
+_GPU_BATCH_FACTOR = 16
+# Compiling takes about this long, so waiting as long first never costs more than double.
+_SECONDS_BEFORE_COMPILING = 60
+
+
+class Runtime:
+    """Gives each term's error map. `plain` is the papers' way: eager, fp32, every map."""
+
+    def __init__(self, network: Network, seed: int, device: torch.device, plain: bool) -> None:
+        settings = network.recipe.score
+        self.network, self.seed, self.device = network.to(device).eval(), seed, device
+        on_gpu = device.type == "cuda"
+        self.batch = settings.batch * (_GPU_BATCH_FACTOR if on_gpu and not plain else 1)
+        self.precision = "fp32" if plain else pick_precision(settings.precision, device)
+        self._wanted: dict[str, set[str]] = {}
+        for term in network.terms.values():
+            model = str(term.model)
+            maps = network.models[model].maps if plain else [term.map]
+            self._wanted.setdefault(model, set()).update(maps)
+        self._seconds_until_compiling = float("inf")
+        if not plain:
+            network.use_channels_last()
+            if settings.compile is True or (settings.compile == "auto" and on_gpu):
+                self._seconds_until_compiling = _SECONDS_BEFORE_COMPILING * (
+                    settings.compile == "auto"
+                )
+        self.ignore(None)
+
+    def ignore(self, mask: np.ndarray | None) -> None:
+        """Leave out the pixels set in a mask of the working size, besides any clock."""
+        watched = self.network.cameras.watched
+        if mask is not None:
+            watched = watched & ~torch.from_numpy(mask).to(self.device)
+        self._watched = None if watched.all() else watched[:, None].float()
+
+    def watched(self, cameras: Tensor) -> Tensor | None:
+        """(B or 1, 1, H, W): 1 where pixels count. None if all do."""
+        if self._watched is None or len(self._watched) == 1:
+            return self._watched
+        return self._watched[cameras]
+
+    def stack(self, pictures: Sequence[Any]) -> Tensor:
+        """Pictures as one tensor, in memory that the device reads quickly."""
+        shape = (len(pictures), *pictures[0].shape)
+        stacked = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        np.stack(pictures, out=stacked.numpy())
+        return stacked
+
+    def errors(self, clips: Clips) -> dict[str, Tensor]:
+        if self._seconds_until_compiling <= 0:
+            self._seconds_until_compiling = float("inf")
+            for stage in self.network.learned_stages():
+                stage.compile()
+        started = time.monotonic()
+        maps = {}
+        for name, wanted in self._wanted.items():
+            # Each model draws from the start, so that its noise doesn't depend on the others.
+            own = replace(clips, random=copy(clips.random))
+            with autocast(self.precision, self.device):
+                maps[name] = self.network.models[name].errors(own, wanted)
+        self._seconds_until_compiling -= time.monotonic() - started
+        return {name: maps[str(term.model)][term.map] for name, term in self.network.terms.items()}

@@ -1,0 +1,1 @@
+"""Conditions: what a denoiser is told of the history."""

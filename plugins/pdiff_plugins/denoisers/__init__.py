@@ -1,0 +1,1 @@
+"""Denoisers: the networks that are diffused through."""

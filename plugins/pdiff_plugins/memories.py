@@ -1,0 +1,64 @@
+"""MA-PDM's memories: banks of normal patterns, read by cross-attention."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+import pdiff
+from pdiff_plugins.blocks import from_tokens, to_tokens
+
+
+class PatchMemory(pdiff.Memory):
+    """A bank for each cell of the frame. A patch reads the one nearest its corner (Eq. 8)."""
+
+    name = "patch"
+
+    class Options(pdiff.Options):
+        slots: PositiveInt = 64
+        """Patterns in a bank."""
+
+    def __init__(self, options: Options, setup: pdiff.Setup, channels: int) -> None:
+        super().__init__(options, setup, channels)
+        self.rows, self.columns = self.grid()
+        self.banks = nn.Parameter(torch.randn(self.rows * self.columns, options.slots, channels))
+        self.q, self.k, self.v = (nn.Linear(channels, channels) for _ in range(3))
+
+    def grid(self) -> tuple[int, int]:
+        setup = self.setup
+        if not setup.patch:
+            return 1, 1
+        return -(-setup.height // setup.patch), -(-setup.width // setup.patch)
+
+    def forward(self, features: Tensor, places: pdiff.Places) -> pdiff.Recall:
+        row, column = self._nearest(places.top, self.rows), self._nearest(places.left, self.columns)
+        bank = row * self.columns + column
+        keys, values = (f(self.banks).index_select(0, bank)[:, None] for f in (self.k, self.v))
+        read = functional.scaled_dot_product_attention(self.q(to_tokens(features)), keys, values)
+        return pdiff.Recall(from_tokens(read, features))
+
+    def _nearest(self, corner: Tensor, cells: int) -> Tensor:
+        # Halves round to even, as in the authors' code.
+        return (corner / max(self.setup.patch, 1)).round().long().clamp(max=cells - 1)
+
+
+class GlobalMemory(PatchMemory):
+    """One bank that every patch reads."""
+
+    name = "global"
+
+    class Options(PatchMemory.Options):
+        slots: PositiveInt = 1024
+        """Patterns in the bank."""
+
+    def grid(self) -> tuple[int, int]:
+        return 1, 1
+
+
+class NoMemory(pdiff.Memory):
+    """Passes features through unchanged."""
+
+    name = "none"
+
+    def forward(self, features: Tensor, places: pdiff.Places) -> pdiff.Recall:
+        return pdiff.Recall(features)

@@ -1,0 +1,1 @@
+"""Models: losses from training clips, and error maps from any clips."""

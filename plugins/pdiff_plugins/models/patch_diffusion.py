@@ -1,0 +1,126 @@
+"""Conditional patch diffusion, composed from a recipe's parts."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+import pdiff
+from pdiff import Choice, choose
+
+
+class PatchDiffusion(pdiff.Model):
+    """Diffuses patches of a target under any conditions, and scores how far its estimate is off."""
+
+    class Options(pdiff.Options):
+        patch: PositiveInt = 64
+        """The side of a patch, in frame pixels."""
+        target: Choice[pdiff.Target] = choose("next-frame")
+        """What is diffused."""
+        conditions: pdiff.Named[Choice[pdiff.Condition]] = {}
+        """What the denoiser is told, by names of your choosing."""
+        denoiser: Choice[pdiff.Denoiser] = choose("unet")
+        """The network."""
+        schedule: Choice[pdiff.Schedule] = choose("linear")
+        """How noise is added."""
+        sampler: Choice[pdiff.Sampler] = choose("ddim")
+        """How an estimate is made."""
+        train_cropper: Choice[pdiff.Cropper] = choose("random")
+        """Where training patches are taken."""
+        score_cropper: Choice[pdiff.Cropper] = choose("sliding-window")
+        """Where patches are scored."""
+        errors: pdiff.Named[Choice[pdiff.ErrorMap]] = {"error": choose("squared")}
+        """The error maps, by the names that score terms use."""
+
+    def __init__(self, options: Options, setup: pdiff.Setup) -> None:
+        super().__init__(options, setup := replace(setup, patch=options.patch))
+        if options.patch > min(setup.height, setup.width):
+            frame = f"{setup.width}x{setup.height}"
+            raise pdiff.RecipeError(f"a patch of {options.patch} is larger than the {frame} frame")
+        self.target = options.target.build(setup)
+        if options.patch % self.target.cell:
+            raise pdiff.RecipeError(f"the patch must be a multiple of {self.target.cell}")
+        self.size = options.patch // self.target.cell
+        self.conditions = {name: c.build(setup) for name, c in options.conditions.items()}
+        self.guides = nn.ModuleList(self.conditions.values())
+        declarations = tuple(condition.declaration for condition in self.conditions.values())
+        wiring = pdiff.Wiring(self.target.shape[0], (self.size, self.size), declarations)
+        self.denoiser = options.denoiser.build(setup, wiring)
+        self.schedule = options.schedule.build(setup)
+        self.sampler = options.sampler.build(setup, self.schedule)
+        self.train_cropper = options.train_cropper.build(setup)
+        self.score_cropper = options.score_cropper.build(setup)
+        self.comparisons = nn.ModuleList(error.build(setup) for error in options.errors.values())
+
+    @property
+    def maps(self) -> tuple[str, ...]:
+        return (*self.options.errors, *(n for n, c in self.conditions.items() if c.has_error_map))
+
+    def losses(self, clips: pdiff.Clips) -> dict[str, Tensor]:
+        """Eq. 6 and 11."""
+        observed, corners = self._observe(clips, self.train_cropper)
+        clean, count = pdiff.crop(observed, corners, self.size), len(corners.clip) // len(clips)
+        level = self.schedule.draw(clips.random, count).flatten()
+        noise = clips.random.normal(count, *clean.shape[1:]).flatten(0, 1)
+        guidance = self._guide(clips, corners)
+        output = self._denoise(self.schedule.noisy(clean, noise, level), level, guidance)
+        added = {name: given.loss for name, given in guidance.items() if given.loss is not None}
+        goal = self.schedule.goal(clean, noise, level)
+        return {"diffusion": functional.mse_loss(output, goal), **added}
+
+    def errors(self, clips: pdiff.Clips, wanted: Collection[str]) -> dict[str, Tensor]:
+        return self._estimate(clips, wanted)[2]
+
+    def pictures(self, clips: pdiff.Clips) -> dict[str, Tensor]:
+        observed, estimate, errors = self._estimate(clips, self.maps)
+        maps = {name: error[:, None] for name, error in errors.items()}
+        return {"target": observed, "estimate": estimate, **maps}
+
+    def _estimate(
+        self, clips: pdiff.Clips, wanted: Collection[str]
+    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        observed, corners = self._observe(clips, self.score_cropper)
+        if not len(corners.clip):
+            return observed, observed, {name: torch.zeros_like(observed[:, 0]) for name in wanted}
+        guidance = self._guide(clips, corners, wanted)
+        tiling = pdiff.Tiling(corners, self.size, (len(clips), *self.target.shape[1:]))
+
+        def predict(noisy: Tensor, level: float) -> Tensor:
+            """Eq. 12 and 13."""
+            levels = noisy.new_full((len(corners.clip),), level)
+            return tiling.merge(self._denoise(tiling.split(noisy), levels, guidance))
+
+        estimate = self.sampler.sample(predict, observed, clips.random)
+        estimate, observed = self.target.comparable(estimate), self.target.comparable(observed)
+        maps = {
+            name: compare(estimate, observed) * tiling.covered
+            for name, compare in zip(self.options.errors, self.comparisons, strict=True)
+            if name in wanted
+        }
+        for name, given in guidance.items():
+            if name in wanted and given.residual is not None:
+                residual = functional.interpolate(given.residual.float(), self.size, mode="area")
+                maps[name] = tiling.merge(residual).square().mean(1)
+        return observed, estimate, maps
+
+    def _observe(self, clips: pdiff.Clips, cropper: pdiff.Cropper) -> tuple[Tensor, pdiff.Corners]:
+        observed = self.target.observe(clips)
+        return observed, cropper.corners(self.target.activity(observed), self.size, clips.random)
+
+    def _guide(
+        self, clips: pdiff.Clips, corners: pdiff.Corners, scored: Collection[str] = ()
+    ) -> dict[str, pdiff.Guidance]:
+        cell = self.target.cell
+        in_pixels = pdiff.Corners(corners.clip, corners.top * cell, corners.left * cell)
+        return {
+            name: condition.guide(clips, in_pixels, scored=name in scored)
+            for name, condition in self.conditions.items()
+        }
+
+    def _denoise(self, noisy: Tensor, level: Tensor, guidance: dict[str, pdiff.Guidance]) -> Tensor:
+        output = self.denoiser(noisy, level, tuple(guidance.values()))
+        self.denoiser.require_shape(output, noisy.shape)
+        return output.float()

@@ -1,0 +1,35 @@
+# MA-PDM (Zhou et al., AAAI 2025) at full size, with the paper's settings for Ped2.
+#   accelerate launch -m pdiff train ma-pdm --data UCSDped2 --out runs/ma-pdm
+description: MA-PDM at full size, with the paper's settings for Ped2
+footage: {size: 256, stretch: true, colour: rgb, resize: bilinear, history: 6}
+models:
+  main:
+    type: patch-diffusion
+    patch: 64
+    target: next-frame
+    conditions:
+      motion: temporal-difference
+      appearance: {type: appearance-encoder, memory: patch}
+    denoiser: unet
+    schedule: linear
+    sampler: {type: ddim, steps: 5}
+    train_cropper: random
+    score_cropper: sliding-window
+train: {epochs: 1000, batch: 16, learning_rate: 2e-4, ema: 0.9999}
+score:
+  terms: # Eq. 16
+    prediction: {model: main}
+    reconstruction: {model: main, map: appearance, weight: 0} # α
+calibration: {holdout: 0, frames: 64} # the paper trains on all of the footage
+
+sizes:
+  tiny:
+    footage: {size: 32}
+    models:
+      main:
+        patch: 8
+        conditions: {appearance: {widths: [8, 16], attention: [1]}}
+        denoiser: {widths: [8, 16], attention: [1]}
+    train: {steps: 4, batch: 4}
+    score: {batch: 16}
+    calibration: {frames: 16}
