@@ -15,9 +15,10 @@ from pdiff.errors import LabelError
 _LINES_BEFORE_HEADER = 30
 _SECONDS_BETWEEN_FLUSHES = 1
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none"})
-# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value;
+# and what reading would strip.
 _NOT_TEXT = re.compile(
-    r"""[=+\-@'\s].* | [\d\s.,:/%$()-]+ (e[+-]?\d+ | [ap]m)? | true | false
+    r"""[=+\-@'\s].* | .*\s | [\d\s.,:/%$()-]+ (e[+-]?\d+ | [ap]m)? | true | false
     | [\d\s/-]* (jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]* [\s/-]* \d[\d\s,/-]*""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
@@ -113,16 +114,17 @@ class Table:
 
     def name(self, row: dict[str, str], column: str = "video") -> str:
         """A cell as text, with `as_text` undone."""
-        if not row[column].strip():
+        cell = row[column]
+        if not cell.strip():
             raise self.error(f"{column} is empty")
-        return row[column].removeprefix("'")
+        return cell[1:] if cell.startswith("'") else cell.strip()
 
     def optional_number(self, row: dict[str, str], column: str) -> float:
         """A cell as a finite number, or NaN if it is empty."""
         cell = row[column].strip()
         if cell.lower() in _MISSING:
             return math.nan
-        if self._delimiter != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+        if "," in cell and self._delimiter != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
             raise self.error(f"the comma in {column} '{cell}' may mark thousands or decimals")
         try:
             if math.isfinite(value := float(cell.replace(",", "."))):
@@ -139,7 +141,7 @@ class Table:
     def frame(self, row: dict[str, str], column: str) -> int:
         """A cell as a 0-based frame number."""
         cell = row[column].strip()
-        if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
+        if not cell.isdecimal() and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
             raise self.error(f"{column} is '{cell}'. Write frame numbers without separators")
         value = self.number(row, column)
         if value < 0 or not value.is_integer():

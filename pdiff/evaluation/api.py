@@ -26,7 +26,6 @@ def evaluate(
     tracks: str | Path | None = None,
     fps: float | None = None,
     allow_gaps: bool = False,
-    plots: bool = True,
 ) -> dict[str, Any]:
     """Judge scores against labels, and return what `metrics.json` holds.
 
@@ -34,18 +33,24 @@ def evaluate(
     events beside a `scores.csv` are judged too. `data` is the footage: lengths are checked against
     it, and a benchmark supplies its own labels and masks. Without `out`, nothing is written.
     """
-    # A CSV of another name may share a folder with regions and events that are not its own.
-    own_folder = not isinstance(scores, Mapping) and Path(scores).name == "scores.csv"
-    beside = Path(str(scores)).parent if own_folder else None
-    if (masks or tracks) and not (beside and (beside / "regions.csv").exists()):
-        raise LabelError("Masks and tracks need a regions.csv beside a file named scores.csv.")
     truth = GroundTruth(
         _path(labels), _path(data), masks=_path(masks), tracks=_path(tracks), fps=fps
     )
+    return evaluate_against(scores, truth, protocol, out=_path(out), allow_gaps=allow_gaps)
+
+
+def evaluate_against(
+    scores: Scores, truth: GroundTruth, protocol: str, *, out: Path | None, allow_gaps: bool
+) -> dict[str, Any]:
+    # A CSV of another name may share a folder with regions and events that are not its own.
+    own_folder = not isinstance(scores, Mapping) and Path(scores).name == "scores.csv"
+    beside = Path(str(scores)).parent if own_folder else None
+    if truth.asked_for and not (beside and (beside / "regions.csv").exists()):
+        raise LabelError("Masks and tracks need a regions.csv beside a file named scores.csv.")
     judge = Judge(_load(scores), truth, protocol, allow_gaps=allow_gaps)
     metrics = judge.metrics(beside)
     if out is not None:
-        judge.write(metrics, Path(out), plots=plots)
+        judge.write(metrics, out)
     return metrics
 
 

@@ -12,6 +12,7 @@ _LONGEST_HISTORY = 100  # Frames at a video's start.
 
 def check_coverage(scores: Mapping[str, VideoScores], *, allow_gaps: bool) -> None:
     """Only a video's first frames may lack a score, unless gaps are allowed."""
+    _check_rows({name: video.listed for name, video in scores.items() if video.listed is not None})
     for name, video in scores.items():
         empty = np.isnan(video.score)
         if empty.all():
@@ -19,15 +20,6 @@ def check_coverage(scores: Mapping[str, VideoScores], *, allow_gaps: bool) -> No
         if np.isinf(video.score).any():
             raise LabelError(f"'{name}' has an infinite score.")
         history = int(empty.argmin())
-        if video.listed is not None:
-            if video.listed.argmax() == 1:
-                raise LabelError(
-                    f"The scores of '{name}' start at frame 1, and frames count from 0. Renumber "
-                    "them, or add a row for frame 0 with an empty score."
-                )
-            if not (listed := video.listed[history:]).all():
-                frame = history + int(listed.argmin())
-                raise LabelError(f"The scores have no row for frame {frame} of '{name}'.")
         gaps = np.flatnonzero(empty)[history if history <= _LONGEST_HISTORY else 0 :]
         if len(gaps) and not allow_gaps:
             raise LabelError(
@@ -35,3 +27,17 @@ def check_coverage(scores: Mapping[str, VideoScores], *, allow_gaps: bool) -> No
                 f"{gaps[0]}. If they were lost or follow a gap in the footage, --allow-gaps leaves "
                 "them out and counts them."
             )
+
+
+def _check_rows(listed: Mapping[str, np.ndarray]) -> None:
+    """Many tools write no rows while history fills, but then every video starts at one frame."""
+    start = min((int(rows.argmax()) for rows in listed.values()), default=0)
+    if start == 1:
+        raise LabelError(
+            "The scores start at frame 1, and frames count from 0. Renumber them, or give each "
+            "video a row for frame 0 with an empty score."
+        )
+    for name, rows in listed.items():
+        if not rows[start:].all():
+            frame = start + int(rows[start:].argmin())
+            raise LabelError(f"The scores have no row for frame {frame} of '{name}'.")

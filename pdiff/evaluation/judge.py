@@ -69,14 +69,13 @@ class Judge:
         own = (None if math.isnan(auc) else auc for auc in aucs.tolist())
         return metrics | {"video_auc": dict(zip(self._labels, own, strict=True))}
 
-    def write(self, metrics: dict[str, Any], out: Path, *, plots: bool) -> None:
-        write_json(out / "metrics.json", metrics)
-        if plots:
-            from pdiff.evaluation.plots import plot_roc, plot_timelines
+    def write(self, metrics: dict[str, Any], out: Path) -> None:
+        from pdiff.evaluation.plots import plot_roc, plot_timelines
 
-            title = f"Micro AUC {metrics['micro_auc']:.4f} ({self._name} protocol)"
-            plot_roc(out / "roc.png", *self.frames.roc(), title)
-            plot_timelines(out, self._scores, self._labels)
+        write_json(out / "metrics.json", metrics)
+        title = f"Micro AUC {metrics['micro_auc']:.4f} ({self._name} protocol)"
+        plot_roc(out / "roc.png", *self.frames.roc(), title)
+        plot_timelines(out, self._scores, self._labels)
 
     def _constant(self) -> dict[str, float | None]:
         """What a score that knows nothing gets on the same frames, under the same protocol."""

@@ -58,7 +58,8 @@ class GroundTruth:
             where = f"No labels were found in {data}." if data else "Scores need labels."
             raise LabelError(f"{where} Give --labels, or a benchmark's root as --data.")
         self.labels, self.fps, self.tracks_file = found, fps, tracks
-        self._asked_for = masks or tracks
+        self.asked_for = masks or tracks
+        """Masks or tracks that the user named, and that must therefore be used."""
         self.masks = masks or (dataset.masks() if dataset and not tracks else None)
         # A benchmark's labels fit its whole test set, even if only a part is being evaluated.
         others = _left_out(dataset.videos("test"), self.videos) if dataset and not labels else []
@@ -97,8 +98,8 @@ class GroundTruth:
                 return None
         if any(len(regions) for regions in self._tracks[1].values()):
             return self._tracks[1]
-        if self._asked_for:
-            raise LabelError(f"{self._asked_for} marks no region in these videos.")
+        if self.asked_for:
+            raise LabelError(f"{self.asked_for} marks no region in these videos.")
         return None
 
     def _fit(self, timelines: dict[str, Timeline]) -> Fitted:

@@ -17,6 +17,7 @@ from pdiff.footage.source import NOMINAL_FPS
 _CHUNK_OVERHEAD = 128  # Bytes that Matroska may put between two packets.
 _AVI_CHUNK_HEADER = 8
 _TS_PACKET_SIZES = (188, 192, 204)
+_OPTIONS = {"resync_size": str(2**31 - 1)}  # By default MPEG-TS gives up 64 kB into a hole.
 
 
 class Demuxer:
@@ -25,7 +26,9 @@ class Demuxer:
     def __init__(self, path: Path) -> None:
         try:
             # An absolute path, so that FFmpeg never takes a name with a colon for a protocol.
-            self._container = av.open(str(path.absolute()), metadata_errors="replace")
+            self._container = av.open(
+                str(path.absolute()), container_options=_OPTIONS, metadata_errors="replace"
+            )
         except av.FFmpegError as error:
             raise FootageError(
                 f"{path} can't be read as a video: {error.strerror}. "
@@ -48,6 +51,7 @@ class Demuxer:
         """The first break that was certainly damage."""
         self._latest = 0.0  # The last picture packet's time.
         self._reached = 0.0  # The latest time in any stream.
+        self._skipped = False  # Whether anything was passed over since the last picture packet.
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +75,8 @@ class Demuxer:
         if self.format == "mov":  # Its durations count from the first frame; Matroska's from 0.
             end += self.origin or 0
         short = (max(end, whole) - self._reached) * self.fps > 1.5
-        return end if short or self.breaks else None
+        # Sound may carry on past a break that ended the pictures.
+        return end if short or self._skipped else None
 
     def _picture_duration(self) -> float:
         """The sound may last longer."""
@@ -83,7 +88,7 @@ class Demuxer:
             return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
         return (self.stream.duration or 0) * self.tick
 
-    def note_break(self) -> None:
+    def note_damage(self) -> None:
         self.breaks.append(self._latest)
         if self.damage_at is None:
             self.damage_at = self._latest
@@ -94,24 +99,25 @@ class Demuxer:
             for packet, after_break in self._picture_packets():
                 if packet.is_corrupt and self.format == "mpegts":
                     # The seam between two joined recordings looks the same, and loses nothing.
-                    self.breaks.append(self._latest)
-                    packet.is_corrupt = False
-                if after_break or packet.is_corrupt:
-                    self.note_break()
+                    after_break, packet.is_corrupt = True, False
+                before = self._latest
                 if packet.pts is not None:
                     self._latest = packet.pts * self.tick
                     if first and packet.is_keyframe and not packet.is_discard:
                         self.origin = self._latest
                 if after_break:
-                    self.note_break()
-                    if first:
+                    self.breaks += [before, self._latest]
+                    if first and self.format != "mpegts":
                         self.origin = 0.0
+                if packet.is_corrupt:
+                    self.note_damage()
                 first = False
                 yield packet
         except av.FFmpegError:
-            self.note_break()
-        if self.format == "mpegts" and all(self._container.size % n for n in _TS_PACKET_SIZES):
-            self.note_break()
+            self.note_damage()
+        size = self._container.size or 0
+        if self.format == "mpegts" and all(size % length for length in _TS_PACKET_SIZES):
+            self.note_damage()
 
     def _picture_packets(self) -> Iterator[tuple[av.Packet, bool]]:
         """Each with whether something was skipped to reach it."""
@@ -119,22 +125,22 @@ class Demuxer:
         entries = self.stream.index_entries if self.format == "avi" else ()
         index = {entry.pos + _AVI_CHUNK_HEADER: entry.timestamp for entry in entries}
         end: int | None = None
-        skipped, drift = False, 0
+        drift = 0
         for packet in self._container.demux():
             if not packet.size:
                 continue
             if self.format == "matroska" and packet.pos is not None:
-                skipped |= end is not None and packet.pos - end > _CHUNK_OVERHEAD
+                self._skipped |= end is not None and packet.pos - end > _CHUNK_OVERHEAD
                 end = max(end or 0, packet.pos) + packet.size
             ours = packet.stream_index == self.stream.index
             if ours and self.format == "avi" and packet.dts is not None:
                 if packet.pos in index:
                     before, drift = drift, index[packet.pos] - packet.dts
-                    skipped = drift > before
+                    self._skipped = drift > before
                 packet.pts = packet.dts + drift
             if packet.pts is not None:
                 ticks = packet.pts + (packet.duration or 0)
                 self._reached = max(self._reached, ticks * float(packet.time_base))
             if ours:
-                yield packet, skipped
-                skipped = False
+                yield packet, self._skipped
+                self._skipped = False

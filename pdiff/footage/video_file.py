@@ -84,10 +84,10 @@ class _Decoding:
         else:
             stream.codec_context.thread_count = 1
         for packet in self._file.packets():
-            if packet.pts is not None and not packet.is_discard:
+            if packet.pts is not None and not packet.is_discard and not self._in_decoding_order():
                 self._awaited.append(packet.pts * self._file.tick)
-                if packet.is_corrupt:
-                    self._incomplete.add(packet.pts)
+            if packet.is_corrupt and packet.pts is not None:
+                self._incomplete.add(packet.pts)
             yield from self._decode(packet)
         yield from self._decode(None)
 
@@ -96,7 +96,7 @@ class _Decoding:
             return self._file.stream.decode(packet)
         except av.FFmpegError:
             if self._file.origin is not None:  # Starting between key frames is no damage.
-                self._file.note_break()
+                self._file.note_damage()
             return []
 
     def _stamp(self, frame: av.VideoFrame, previous: float) -> float:
@@ -104,10 +104,14 @@ class _Decoding:
         if frame.pts is None:
             return following
         stamp = frame.pts * self._file.tick
-        if self._file.format == "avi" and self._file.stream.codec_context.has_b_frames:
-            # Its stamps are in decoding order: too late for a B-frame, never for the others.
+        if self._in_decoding_order():
+            # Such a stamp may be too late for a B-frame, but never for the others.
             return following if frame.pict_type == PictureType.B else max(stamp, following)
         return stamp
+
+    def _in_decoding_order(self) -> bool:
+        """Whether stamps say when packets are decoded, and not when their frames are shown."""
+        return self._file.format == "avi" and self._file.stream.codec_context.has_b_frames
 
     def _broken(self, start: float, end: float) -> bool:
         margin = _REORDERING * self._period

@@ -42,7 +42,7 @@ class VideoNames:
             return name
         advice = suggest(given, self._parts)
         raise LabelError(
-            f"'{given}' is not among the {len(self._parts):,} videos being evaluated. "
+            f"{given!r} is not among the {len(self._parts):,} videos being evaluated. "
             + (advice if len(advice) < 300 else f"They are named like '{next(iter(self._parts))}'.")
         )
 

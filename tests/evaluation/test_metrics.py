@@ -91,6 +91,16 @@ def test_missing_rows_and_one_based_frames_are_refused(labels, tmp_path, frames,
         pdiff.evaluate(tmp_path / "s.csv", labels, allow_gaps=True)
 
 
+def test_rows_may_be_absent_while_history_fills_if_every_video_agrees(tmp_path):
+    (tmp_path / "l.csv").write_text("video,first_frame,last_frame\na,3,3\n")
+    rows = "video,frame,score\na,2,0\na,3,1\nb,2,0\n"
+    (tmp_path / "s.csv").write_text(rows)
+    assert pdiff.evaluate(tmp_path / "s.csv", tmp_path / "l.csv")["frames_left_out"] == 4
+    (tmp_path / "s.csv").write_text(rows + "Total,7,1\n")
+    with pytest.raises(LabelError, match="no row for frame 2 of 'Total'"):
+        pdiff.evaluate(tmp_path / "s.csv", tmp_path / "l.csv")
+
+
 def test_ma_pdm_smooths_the_raw_score_as_released():
     raw = np.random.default_rng(0).random(60)
     treated = PROTOCOLS["ma-pdm"].treat(VideoScores(np.zeros(60), raw=raw))

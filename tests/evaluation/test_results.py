@@ -6,7 +6,7 @@ import pytest
 from pdiff import LabelError
 from pdiff.results import Event, ScoresWriter, read_events, read_scores, write_events
 
-RISKY = ["=1+1", "+a", "-a", "@a", "01", "1e5", "2024-03-01", "MARCH1", "true", "'a", " a"]
+RISKY = ["=1+1", "+a", "-a", "@a", "01", "1e5", "2024-03-01", "MARCH1", "true", "'a", " a", "a "]
 PLAIN = ["Test001", "01_0014", 'a,"b"', "café/日本"]
 
 
@@ -30,7 +30,7 @@ def test_rows_scored_before_a_failure_are_kept(tmp_path):
 
 
 def test_another_tools_rows_may_come_in_any_order(tmp_path):
-    (tmp_path / "s.csv").write_text("Score;Frame;Video\n0,25;2;a\n1e-3;0;b\nnan;0;a\n-3;1;a\n")
+    (tmp_path / "s.csv").write_text("Score;Frame;Video\n0,25;2;a\n1e-3;0;b\nnan;0;a\n-3;1; a \n")
     np.testing.assert_equal(read_scores(tmp_path / "s.csv")["a"].score, [np.nan, -3, 0.25])
 
 

@@ -47,10 +47,10 @@ def test_every_frame_comes_in_order_with_its_time(tmp_path, name, codec, pixel_f
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "avi"])
-def test_sound_that_outlasts_the_pictures_is_no_damage(tmp_path, suffix):
-    frames, reader = read(
-        write_video(tmp_path / f"a.{suffix}", numbered_frames(20), audio_seconds=4)
-    )
+@pytest.mark.parametrize("fps", [10, 30000 / 1001])
+def test_sound_that_outlasts_the_pictures_is_no_damage(tmp_path, suffix, fps):
+    path = write_video(tmp_path / f"a.{suffix}", numbered_frames(20), fps, audio_seconds=4)
+    frames, reader = read(path)
     assert [number_shown(frame.pixels) for frame in frames] == list(range(20))
     assert reader.problems == []
 
@@ -145,6 +145,14 @@ def test_a_hole_never_shifts_later_frames(long_file):
     assert reader.damaged
     assert long_file.name in reader.problems[0]
     assert f" {first_lost}" in reader.problems[0].partition("lost")[2]
+
+
+def test_reading_goes_on_after_a_long_hole_in_a_transport_stream(tmp_path):
+    path = write_video(tmp_path / "a.ts", numbered_frames(60), options={"g": "10"})
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2] + bytes(188 * 2000) + data[len(data) // 2 + 188 * 30 :])
+    frames, reader = read(path)
+    assert (len(frames), number_shown(frames[-1].pixels), reader.damaged) == (60, 59, True)
 
 
 def test_a_truncated_file_keeps_its_start_and_is_reported(long_file):
