@@ -2,8 +2,11 @@ import os
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import pdiff
+from pdiff.cli import app
+from pdiff.core.registry import registry
 from pdiff.demo.scene import Actor, film, record, walkers
 
 
@@ -45,3 +48,23 @@ def fast_model(tmp_path_factory):
     record(folder / "normal.mp4", film(walkers(60, seed=5), 60))
     pdiff.train("fast", folder / "normal.mp4", folder / "model", overrides=["train.steps=150"])
     return folder / "model"
+
+
+@pytest.fixture
+def isolated_registry():
+    """The plugins that a test loads are forgotten after it."""
+    registry.cache_clear()
+    yield registry()
+    registry.cache_clear()
+
+
+@pytest.fixture
+def cli():
+    """Run a command in this process, and give its stdout. A PdiffError is raised as it is."""
+
+    def run(*arguments):
+        done = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    return run

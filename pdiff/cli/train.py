@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from pdiff.cli import options
 from pdiff.errors import PdiffError
@@ -24,27 +24,33 @@ def train(
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would take.")] = False,
 ) -> None:
     """Learn normal footage, and write a model folder."""
+    from pdiff.console import say
     from pdiff.processes import is_main_process
     from pdiff.recipes import load_recipe
 
     resolved = load_recipe(recipe, sets or (), size)
     from pdiff.training import run
+    from pdiff.training.interrupts import Interrupted
 
     if dry_run:
         result = run.dry_run(resolved, data, fps=fps, device=device)
     elif out is None:
         raise PdiffError("Give the model folder to write with --out.")
     else:
-        run.train(
-            resolved,
-            data,
-            out,
-            seed=seed,
-            fps=fps,
-            device=device,
-            resume=resume,
-            overwrite=overwrite,
-        )
+        try:
+            run.train(
+                resolved,
+                data,
+                out,
+                seed=seed,
+                fps=fps,
+                device=device,
+                resume=resume,
+                overwrite=overwrite,
+            )
+        except Interrupted as stop:
+            say(str(stop))
+            raise Exit(130) from None
         result = str(out)
     if is_main_process():
         print(result)

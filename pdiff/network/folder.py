@@ -46,6 +46,8 @@ def save_model(folder: Path, network: Network, card: Card) -> None:
         write_tensors(weights_file, network.state_dict())
         recipe_file.write_text(network.recipe.to_yaml(), encoding="utf-8")
         card_file.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        # The card is replaced last, so a kill among the renames leaves no mixture that opens.
+        (folder / CARD).unlink(missing_ok=True)
 
 
 def save_card(folder: Path, card: Card) -> None:

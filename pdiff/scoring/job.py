@@ -9,6 +9,7 @@ from pathlib import Path
 from pdiff.console import progress, say
 from pdiff.errors import FootageError
 from pdiff.footage import FrameReader, Video
+from pdiff.processes import require_shared
 from pdiff.results import Event, RegionsWriter, ScoresWriter, write_events
 from pdiff.scoring.detector import Detector
 from pdiff.scoring.events import Change
@@ -64,6 +65,7 @@ def score_across_processes(
     from accelerate.utils import gather_object
 
     state = PartialState()
+    require_shared(out)
     rank, count = state.process_index, state.num_processes
     parts = [out / f".part-{index}" for index in range(count)]
     own = videos[len(videos) * rank // count : len(videos) * (rank + 1) // count]

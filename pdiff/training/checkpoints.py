@@ -15,6 +15,7 @@ from pdiff.network.folder import write_tensors
 from pdiff.recipes import Recipe
 
 FORMAT = 1
+_FOLDER = "checkpoints"
 # These change how a run goes, and not where it ends.
 _FREE_TO_CHANGE = {
     "description": True,
@@ -30,34 +31,41 @@ _FREE_TO_CHANGE = {
 }
 
 
+def checkpoints_in(out: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted((out / _FOLDER).glob("step-*.safetensors"))
+
+
+def last_good(out: Path) -> str:
+    """What to tell someone whose run has failed."""
+    paths = checkpoints_in(out)
+    return f"The last good checkpoint is {paths[-1]}." if paths else "There is no checkpoint yet."
+
+
 class Checkpoints:
     """The checkpoints of one run, which is known by its recipe, seed and footage."""
 
     def __init__(self, out: Path, recipe: Recipe, seed: int, footage: dict[str, str]) -> None:
-        self.folder, self._kept = out / "checkpoints", recipe.train.checkpoints_kept
+        self.out, self.folder, self._kept = out, out / _FOLDER, recipe.train.checkpoints_kept
         settings = recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE)  # type: ignore[arg-type]
         self._run = {"settings": settings | {"seed": seed}, "footage": footage}
-
-    def paths(self) -> list[Path]:
-        """Oldest first."""
-        return sorted(self.folder.glob("step-*.safetensors"))
 
     def save(self, step: int, state: dict[str, Tensor]) -> None:
         metadata = {"format": str(FORMAT), "step": str(step), "run": json.dumps(self._run)}
         with replacing(self.folder / f"step-{step:09}.safetensors") as scratch:
             write_tensors(scratch, state, metadata)
-        for stale in [*self.paths()[: -self._kept], *self.folder.glob(".*.partial")]:
+        for stale in checkpoints_in(self.out)[: -self._kept]:
             stale.unlink()
 
     def clear(self) -> None:
-        for path in [*self.paths(), *self.folder.glob(".*.partial")]:
+        for path in checkpoints_in(self.out):
             path.unlink()
         if self.folder.is_dir() and not any(self.folder.iterdir()):
             self.folder.rmdir()
 
     def last_step(self) -> int:
         """The newest checkpoint's step, or 0. It must be from this very run."""
-        if not (paths := self.paths()):
+        if not (paths := checkpoints_in(self.out)):
             return 0
         try:
             with safe_open(paths[-1], "pt") as file:
@@ -75,7 +83,7 @@ class Checkpoints:
         return step
 
     def load(self) -> dict[str, Tensor]:
-        return safetensors.torch.load_file(self.paths()[-1])
+        return safetensors.torch.load_file(checkpoints_in(self.out)[-1])
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
@@ -92,5 +100,8 @@ def _changed_values(before: Any, now: Any, key: str) -> Iterator[str]:
     if isinstance(before, dict) and isinstance(now, dict):
         for name in before | now:
             yield from _changed_values(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+        # The order of models and conditions decides which weights are whose.
+        if before == now and list(before) != list(now):
+            yield f"{key} is in another order"
     elif before != now:
         yield f"{key} was {json.dumps(before)}, and is now {json.dumps(now)}"

@@ -11,6 +11,7 @@ from torch import Tensor
 from pdiff.errors import RecipeError, suggest
 from pdiff.files import write_text
 
+LOG = "log.jsonl"
 _PICTURES = 4
 
 
@@ -29,26 +30,22 @@ def require_trackers(names: Sequence[str]) -> None:
 
 
 class Journal:
-    """Only the main process writes."""
+    """Every process opens it, and only the main one writes."""
 
     def __init__(self, out: Path, accelerator: Accelerator, first_step: int) -> None:
-        self._path, self._accelerator = out / "log.jsonl", accelerator
-        accelerator.init_trackers("trackers")
+        self._path, self._accelerator = out / LOG, accelerator
         if accelerator.is_main_process:
             # A killed run may have logged past its last checkpoint, or half a line.
             lines = self._path.read_text().splitlines(True) if self._path.exists() else []
             whole = [line for line in lines if first_step and line.endswith("\n")]
             write_text(self._path, "".join(x for x in whole if json.loads(x)["step"] <= first_step))
-
-    @property
-    def wants_pictures(self) -> bool:
-        return self._accelerator.is_main_process and bool(self._accelerator.trackers)
+        forget_later_steps = {"tensorboard": {"purge_step": first_step + 1}}
+        accelerator.init_trackers("trackers", init_kwargs=forget_later_steps)
 
     def log(self, step: int, values: Mapping[str, float]) -> None:
-        if self._accelerator.is_main_process:
-            with self._path.open("a") as file:
-                print(json.dumps({"step": step, **values}), file=file)
-            self._accelerator.log(dict(values), step)
+        with self._path.open("a") as file:
+            print(json.dumps({"step": step, **values}), file=file)
+        self._accelerator.log(dict(values), step)
 
     def log_pictures(self, step: int, pictures: Mapping[str, Tensor]) -> None:
         images = {name: _viewable(values[:_PICTURES]).numpy() for name, values in pictures.items()}

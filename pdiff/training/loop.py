@@ -9,7 +9,8 @@ import torch
 from pdiff.background import prefetched
 from pdiff.console import progress
 from pdiff.errors import TrainingError
-from pdiff.training.checkpoints import Checkpoints
+from pdiff.processes import together
+from pdiff.training.checkpoints import Checkpoints, last_good
 from pdiff.training.interrupts import Interrupted, stop_requests
 from pdiff.training.journal import Journal
 from pdiff.training.trainer import Trainer
@@ -50,19 +51,26 @@ def run_steps(
             done = step + 1
             pace.note(done)
             advance(1)
-            if done % settings.log_every == 0 or done in (1, steps):
-                rate = trainer.learning_rate(step)
-                totals = {"loss": sum(means), "learning_rate": rate, "clips": done * settings.batch}
-                journal.log(done, totals | logged | pace.figures())
-            if journal.wants_pictures and (done % settings.pictures_every == 0 or done == steps):
-                journal.log_pictures(done, trainer.pictures())
-            if stopping or save_due or done == steps:
-                if main:
+            last = done == steps
+            log_due = done % settings.log_every == 0 or done == 1 or last
+            pictures_due = settings.trackers and (done % settings.pictures_every == 0 or last)
+            save_due = save_due or stopping or last
+            if not (log_due or pictures_due or save_due):
+                continue
+            with together():
+                if main and log_due:
+                    rate, clips = trainer.learning_rate(step), done * settings.batch
+                    totals = {"loss": sum(means), "learning_rate": rate, "clips": clips}
+                    journal.log(done, totals | logged | pace.figures())
+                if main and save_due:
                     _save(trainer, done, checkpoints)
+                if main and pictures_due:
+                    journal.log_pictures(done, trainer.pictures())
+                # A request that comes during the last step has no later one to be heard in.
+                if stopping or (last and stop.is_set()):
+                    raise Interrupted(f"Stopped and saved at step {done:,}. Add --resume to go on.")
+            if save_due:
                 saved_at = time.monotonic()
-            if stopping:
-                accelerator.wait_for_everyone()
-                raise Interrupted(f"Stopped and saved at step {done:,}. Add --resume to go on.")
 
 
 class Pace:
@@ -103,23 +111,14 @@ def _require_finite(losses: dict[str, float], step: int, checkpoints: Checkpoint
         if not math.isfinite(value):
             raise TrainingError(
                 f"The loss {name} became {value} at step {step + 1:,}. Try a lower "
-                f"train.learning_rate, or train.clip. {_last_good(checkpoints)}"
+                f"train.learning_rate, or train.clip. {last_good(checkpoints.out)}"
             )
 
 
 def _save(trainer: Trainer, step: int, checkpoints: Checkpoints) -> None:
     state = trainer.state()
     if not all(tensor.isfinite().all() for tensor in state.values()):
-        raise TrainingError(f"A weight is not finite at step {step:,}. {_last_good(checkpoints)}")
-    try:
-        checkpoints.save(step, state)
-    except OSError as error:
         raise TrainingError(
-            f"Step {step:,} could not be saved in {checkpoints.folder}: {error.strerror}. "
-            + _last_good(checkpoints)
-        ) from error
-
-
-def _last_good(checkpoints: Checkpoints) -> str:
-    paths = checkpoints.paths()
-    return f"The last good checkpoint is {paths[-1]}." if paths else "There is no checkpoint yet."
+            f"A weight is not finite at step {step:,}. {last_good(checkpoints.out)}"
+        )
+    checkpoints.save(step, state)

@@ -32,10 +32,14 @@ class Prepared:
 
     @property
     def steps(self) -> int:
+        return self.steps_for(len(self.source))
+
+    def steps_for(self, clips: int) -> int:
+        """The length of the run, if the footage held so many clips."""
         settings = self.network.recipe.train
         if not self.network.trainable():
             return 0
-        by_epochs = math.ceil(settings.epochs * len(self.source) / settings.batch)
+        by_epochs = math.ceil(settings.epochs * clips / settings.batch)
         return by_epochs if settings.steps is None else settings.steps
 
     def cache_signals(self) -> None:
@@ -55,14 +59,22 @@ class Prepared:
 
 
 def prepare(
-    recipe: Recipe, videos: Mapping[Video, str], seed: int, folder: Path, device: torch.device
+    recipe: Recipe,
+    videos: Mapping[Video, str],
+    seed: int,
+    folder: Path,
+    device: torch.device,
+    excerpt: int | None = None,
 ) -> Prepared:
-    """`videos` maps each to its fingerprint, and `folder` takes the frame store."""
+    """`videos` maps each to its fingerprint, and `folder` takes the frame store.
+
+    An `excerpt` is so many working frames from the start of each video.
+    """
     probed = list(videos)[:: -(-len(videos) // _VIDEOS_TO_PROBE)]
     preparation = preparation_for(recipe.footage, [video.probe() for video in probed])
     Network(recipe, preparation)  # Parts that don't fit are refused before any decoding.
     history = recipe.footage.history
-    store = FrameStore.open(folder, videos, preparation, history)
+    store = FrameStore.open(folder, videos, preparation, history, excerpt)
     found = survey(store, recipe.footage)
     split = split_footage(store.stretches(), found.cameras, recipe.calibration.holdout, history)
 

@@ -1,7 +1,11 @@
 """Slow signals, such as RAFT's flow, worked out once and kept on disk across runs."""
 
 import hashlib
+import inspect
 import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -24,30 +28,63 @@ def cache_folder() -> Path:
 
 def cached_signal(signal: Signal, network: Network, store: FrameStore) -> RowFile:
     """A signal's value for each of the store's rows. The first process to ask works it out."""
-    path = cache_folder() / f"{signal.name}-{_key(signal, store)}.f16"
+    path = _path(signal, network, store)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             # Under the lock, a partial file can only be what a killed run left.
             for stale in path.parent.glob(f".{path.name}.*"):
                 stale.unlink()
-            _compute(signal, network, store, path)
+            _fill(signal, network, store, path)
     return RowFile(path, signal.shape, np.float16)
 
 
-def _key(signal: Signal, store: FrameStore) -> str:
-    """Changes with the footage, its preparation, and the signal's options and fixed weights."""
+@contextmanager
+def stand_ins(network: Network, store: FrameStore, files: dict[Signal, RowFile]) -> Iterator[float]:
+    """Let one frame's value stand for each cache that `files` lacks, so that steps can be timed.
+
+    Yields the seconds a frame that filling those not yet on disk would take.
+    """
+    lacking = [signal for signal in network.parts(Signal) if signal.cached and signal not in files]
+    stretch, seconds = max(store.stretches(), key=len), 0.0
+    for signal in lacking:
+        # The first call pays for start-up, so it is the second that is timed.
+        for _ in range(2):
+            started = time.monotonic()
+            files[signal] = _Repeated(_values(signal, network, store, stretch[: signal.span])[0])
+        if not _path(signal, network, store).exists():
+            seconds += time.monotonic() - started
+    try:
+        yield seconds
+    finally:
+        for signal in lacking:
+            del files[signal]
+
+
+class _Repeated(RowFile):
+    def __init__(self, row: np.ndarray) -> None:
+        self._row = row
+
+    def read(self, starts: Sequence[int], count: int = 1) -> np.ndarray:
+        return np.repeat(self._row[None], len(starts) * count, axis=0)
+
+
+def _path(signal: Signal, network: Network, store: FrameStore) -> Path:
+    """Changes with the footage, its preparation, and the signal's options, weights and code."""
     settings = [store.key, type(signal).__qualname__, signal.options.model_dump_json()]
-    digest = hashlib.sha256(repr(settings).encode())
-    for name, tensor in signal.state_dict(keep_vars=True).items():
+    digest = hashlib.sha256(repr([*settings, signal.shape]).encode())
+    for tensor in [network.cameras.backgrounds, *signal.state_dict(keep_vars=True).values()]:
         if not tensor.requires_grad:
-            digest.update(name.encode() + tensor.cpu().numpy().tobytes())
+            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
     # A plugin under development changes its code, and not its name.
-    digest.update(Path(type(signal).prepare.__code__.co_filename).read_bytes())
-    return digest.hexdigest()[:24]
+    ancestry = type(signal).__mro__
+    for ancestor in ancestry[: ancestry.index(Signal)]:
+        if file := getattr(inspect.getmodule(ancestor), "__file__", None):
+            digest.update(Path(file).read_bytes())
+    return cache_folder() / f"{signal.name}-{digest.hexdigest()[:24]}.f16"
 
 
-def _compute(signal: Signal, network: Network, store: FrameStore, path: Path) -> None:
+def _fill(signal: Signal, network: Network, store: FrameStore, path: Path) -> None:
     lead = signal.span - 1
     with (
         replacing(path) as scratch,
@@ -56,10 +93,16 @@ def _compute(signal: Signal, network: Network, store: FrameStore, path: Path) ->
     ):
         for stretch in store.stretches():
             file.write(np.zeros((len(stretch[:lead]), *signal.shape), np.float16).tobytes())
+            advance(len(stretch[:lead]))
             for start in stretch[lead::_BATCH]:
                 rows = range(start - lead, min(start + _BATCH, stretch.stop))
-                pixels = torch.from_numpy(store.pixels.read([rows.start], len(rows)))
-                reel = network.reel(pixels, torch.from_numpy(store.rows["elapsed"][rows]))
-                values = reel.track(signal, np.arange(lead, len(rows)))[lead:]
-                file.write(values.half().cpu().numpy().tobytes())
-                advance(len(values))
+                file.write(_values(signal, network, store, rows).tobytes())
+                advance(len(rows) - lead)
+
+
+def _values(signal: Signal, network: Network, store: FrameStore, rows: range) -> np.ndarray:
+    """The signal at each of the rows that has a whole span among them."""
+    lead = signal.span - 1
+    pixels = torch.from_numpy(store.pixels.read([rows.start], len(rows)))
+    reel = network.reel(pixels, torch.from_numpy(store.rows["elapsed"][rows]))
+    return reel.track(signal, np.arange(lead, len(rows)))[lead:].half().cpu().numpy()

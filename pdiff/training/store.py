@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -55,10 +56,15 @@ class FrameStore:
 
     @classmethod
     def open(
-        cls, folder: Path, videos: Mapping[Video, str], preparation: Preparation, history: int
+        cls,
+        folder: Path,
+        videos: Mapping[Video, str],
+        preparation: Preparation,
+        history: int,
+        excerpt: int | None = None,
     ) -> "FrameStore":
         """Open the store of these videos and fingerprints. The first process to ask builds it."""
-        identity = json.dumps([list(videos.values()), preparation.model_dump()])
+        identity = json.dumps([list(videos.values()), preparation.model_dump(), excerpt])
         key = hashlib.sha256(identity.encode()).hexdigest()[:24]
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
@@ -66,7 +72,7 @@ class FrameStore:
                 for stale in set(folder.iterdir()) - {folder / "lock"}:
                     stale.unlink()
                 with (folder / f"{key}.frames").open("wb") as file:
-                    rows = _decode(list(videos), preparation, history, file)
+                    rows = _decode(list(videos), preparation, history, excerpt, file)
                 with replacing(folder / f"{key}.npy") as scratch, scratch.open("wb") as file:
                     np.save(file, rows)
         return cls(folder, key, preparation)
@@ -91,18 +97,23 @@ def _stretches(rows: np.ndarray) -> list[range]:
 
 
 def _decode(
-    videos: Sequence[Video], preparation: Preparation, history: int, file: BinaryIO
+    videos: Sequence[Video],
+    preparation: Preparation,
+    history: int,
+    excerpt: int | None,
+    file: BinaryIO,
 ) -> np.ndarray:
     tables = []
     with progress("Decoding videos", len(videos)) as advance:
         for video in videos:
             reader = FrameReader(video, preparation)
-            tables.append(np.fromiter(_write_frames(reader, file), _ROW))
+            tables.append(np.fromiter(islice(_write_frames(reader, file), excerpt), _ROW))
             if reader.damaged:
                 raise FootageError(" ".join([*reader.problems, "Repair it or leave it out."]))
             for problem in reader.problems:
                 say(f"Warning: {problem}")
-            if max(map(len, _stretches(tables[-1]))) <= history:
+            longest = max(map(len, _stretches(tables[-1])), default=0)
+            if longest <= history and len(tables[-1]) != excerpt:
                 raise FootageError(
                     f"{video.path} is too short: the recipe needs more than {history} working "
                     "frames in a row."

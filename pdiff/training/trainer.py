@@ -27,16 +27,15 @@ class Trainer:
         self.settings, self.steps = network.recipe.train, steps
         self._weights = network.trainable()
         self._groups = [list(model.parameters()) for model in network.models.values()]
-        self._average = {name: weight.detach().clone() for name, weight in self._weights.items()}
-        share = np.arange(self.settings.batch)[
-            accelerator.process_index :: accelerator.num_processes
-        ]
+        share = np.arange(accelerator.process_index, self.settings.batch, accelerator.num_processes)
         passes = -(-len(share) // micro_batch)
         self._micro_batches = [indices.tolist() for indices in np.array_split(share, passes)]
         self._adam = torch.optim.AdamW(
             self._weights.values(), weight_decay=self.settings.weight_decay, fused=True
         )
         self._module, self._optimiser = accelerator.prepare(network.train(), self._adam)
+        # Only now has every process been given the main one's weights.
+        self._average = {name: weight.detach().clone() for name, weight in self._weights.items()}
 
     def load(self, step: int) -> list[Loaded]:
         """This process's micro-batches for a step."""
