@@ -49,6 +49,8 @@ from .footage.dataset import Split as Split
 from .footage.discovery import find_videos as find_videos
 from .footage.discovery import videos_under as videos_under
 from .footage.video import Video as Video
+from .importing import Importer as Importer
+from .importing import import_checkpoint as import_checkpoint
 from .labels.annotations import FrameMask as FrameMask
 from .labels.annotations import Intervals as Intervals
 from .labels.formats import read_annotation as read_annotation

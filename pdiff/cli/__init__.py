@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pdiff.cli import data, evaluate, recipes, score, train
+from pdiff.cli import data, evaluate, importing, plugins, recipes, score, sweep, train
 from pdiff.errors import PdiffError
 
 app = typer.Typer(
@@ -18,8 +18,11 @@ app.command()(train.train)
 app.command()(score.score)
 app.command("eval")(evaluate.evaluate)
 app.command()(train.calibrate)
+app.command()(sweep.sweep)
+app.command("import")(importing.import_)
 app.add_typer(data.app, name="data")
 app.add_typer(recipes.app, name="recipes")
+app.add_typer(plugins.app, name="plugins")
 
 
 def main() -> None:

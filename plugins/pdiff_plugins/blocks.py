@@ -23,6 +23,15 @@ def group_norm(channels: int) -> nn.GroupNorm:
     return nn.GroupNorm(math.gcd(channels, 32 if channels >= 64 else 4), channels, eps=1e-6)
 
 
+def regroup(network: nn.Module, groups: int | None) -> None:
+    """Give every normalisation this many groups, however narrow its layer."""
+    for module in network.modules():
+        if groups and isinstance(module, nn.GroupNorm):
+            if module.num_channels % groups:
+                raise RecipeError(f"{groups} groups don't divide a width of {module.num_channels}")
+            module.num_groups = groups
+
+
 def head(channels: int, out_channels: int, kernel: int = 3) -> nn.Sequential:
     convolution = nn.Conv2d(channels, out_channels, kernel, padding=kernel // 2)
     return nn.Sequential(group_norm(channels), nn.SiLU(), convolution)

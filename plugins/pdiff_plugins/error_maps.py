@@ -1,5 +1,7 @@
 """Ways to compare an estimate with what was observed."""
 
+import torch
+from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor
 
 import pdiff
@@ -18,3 +20,38 @@ class Excess(pdiff.ErrorMap):
     def forward(self, estimate: Tensor, observed: Tensor) -> Tensor:
         lengths = [values.square().sum(1).sqrt_() for values in (observed, estimate)]
         return (lengths[0] - lengths[1]).relu_().square_()
+
+
+class SSIM(pdiff.ErrorMap):
+    """Structural dissimilarity, (1 − SSIM) / 2, averaged over channels."""
+
+    class Options(pdiff.Options):
+        window: int = Field(11, ge=3)
+        """The side of the Gaussian window, an odd number of pixels."""
+        value_range: PositiveFloat = 1
+        """The span of the values that are compared."""
+
+        @field_validator("window")
+        @classmethod
+        def _odd(cls, window: int) -> int:
+            if window % 2 == 0:
+                raise ValueError("give an odd number")
+            return window
+
+    def forward(self, estimate: Tensor, observed: Tensor) -> Tensor:
+        from kornia.metrics import ssim
+
+        # Variances are small differences of large sums, which half precision would lose.
+        with torch.autocast(observed.device.type, enabled=False):
+            likeness = ssim(estimate, observed, self.options.window, self.options.value_range)
+        return ((1 - likeness) / 2).clamp(0, 1).mean(1)
+
+
+class Gradient(pdiff.ErrorMap):
+    """The squared difference of Sobel gradients, which a change of brightness leaves at zero."""
+
+    def forward(self, estimate: Tensor, observed: Tensor) -> Tensor:
+        from kornia.filters import spatial_gradient
+
+        with torch.autocast(observed.device.type, enabled=False):
+            return spatial_gradient(estimate - observed).square().sum(2).mean(1)

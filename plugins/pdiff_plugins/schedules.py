@@ -80,3 +80,25 @@ class LogNormal(pdiff.Schedule):
 
     def level_at(self, sigma: float) -> float:
         return self._LEVELS_PER_LOG_SIGMA * math.log(sigma)
+
+
+class NoNoise(pdiff.Schedule):
+    """No diffusion: the denoiser gets a blank patch, and so learns to be a plain predictor."""
+
+    name = "none"
+
+    @property
+    def prediction(self) -> Prediction:
+        return "sample"
+
+    def draw(self, random: pdiff.Random, count: int) -> Tensor:
+        return torch.zeros_like(random.normal(count))
+
+    def signal_share(self, level: Tensor) -> Tensor:
+        return torch.zeros_like(level)
+
+    def level_at(self, sigma: float) -> float:
+        return 0.0
+
+    def noisy(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
+        return torch.zeros_like(clean)

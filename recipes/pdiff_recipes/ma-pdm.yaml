@@ -23,6 +23,16 @@ score:
 calibration: {holdout: 0, frames: 64} # the paper trains on all of the footage
 
 sizes:
+  reduced: # minutes on a CPU. It predicts the clean patch, which is learned far sooner than noise
+    footage: {size: 128, colour: grey}
+    models:
+      main:
+        patch: 32
+        conditions: {appearance: {widths: [16, 32, 32], attention: []}}
+        denoiser: {widths: [16, 32, 32], attention: []}
+        schedule: {prediction: sample}
+    train: {steps: 1500, batch: 2, learning_rate: 2e-3, warmup: 50, decay: 0.5, clip: 1, ema: 0.99}
+    score: {batch: 4}
   tiny:
     footage: {size: 32}
     models:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import pdiff
-from pdiff_plugins.blocks import Block, DownPath, doubled, head, require_halvings
+from pdiff_plugins.blocks import Block, DownPath, doubled, head, regroup, require_halvings
 
 
 class Decoder(nn.Module):
@@ -40,6 +40,8 @@ class AppearanceEncoder(pdiff.Condition):
         """Channels at each level, finest first."""
         attention: tuple[NonNegativeInt, ...] = (2,)
         """The decoder's levels that have self-attention, counted from 0."""
+        groups: PositiveInt | None = None
+        """Groups in each normalisation. Null is 32, or 4 in layers narrower than 64."""
         memory: pdiff.Choice[pdiff.Memory] = pdiff.choose("patch")
         """Filters the encoder's output."""
         skips: Literal["encoder", "decoder", "both", "none"] = "encoder"
@@ -57,6 +59,7 @@ class AppearanceEncoder(pdiff.Condition):
         self.semantic = head(self.memory.out_channels, 4 * widths[0], kernel=1)
         self.decoder = Decoder(self.memory.out_channels, widths, options.attention)
         self.head = head(widths[0], setup.channels)
+        regroup(self, options.groups)
 
     def forward(self, patches: pdiff.Patches) -> pdiff.Guidance:
         frame, skips_from = patches.values[:, 0], self.options.skips

@@ -7,7 +7,15 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 import pdiff
-from pdiff_plugins.blocks import Block, DownPath, doubled, head, require_halvings, sinusoids
+from pdiff_plugins.blocks import (
+    Block,
+    DownPath,
+    doubled,
+    head,
+    regroup,
+    require_halvings,
+    sinusoids,
+)
 
 
 class UNet(pdiff.Denoiser):
@@ -20,6 +28,8 @@ class UNet(pdiff.Denoiser):
         """Channels at each level, finest first."""
         attention: tuple[NonNegativeInt, ...] = (2,)
         """The levels that have self-attention, counted from 0."""
+        groups: PositiveInt | None = None
+        """Groups in each normalisation. Null is 32, or 4 in layers narrower than 64."""
 
     def __init__(self, options: Options, setup: pdiff.Setup, wiring: pdiff.Wiring) -> None:
         super().__init__(options, setup, wiring)
@@ -43,6 +53,7 @@ class UNet(pdiff.Denoiser):
             self.up.append(Block(channels + skip[0], widths[level], embedding, attention))
             channels = widths[level]
         self.head = head(channels, wiring.channels)
+        regroup(self, options.groups)
 
     def forward(self, noisy: Tensor, level: Tensor, guidance: Sequence[pdiff.Guidance]) -> Tensor:
         embedding = self.intake.embedding(self.embed(sinusoids(level, self.sinusoids)), guidance)

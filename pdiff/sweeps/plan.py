@@ -1,0 +1,168 @@
+"""From a sweep and its footage to the models to train and the scores to take.
+
+Each folder is named by a hash of all that decides its contents. So a restart finds what is done,
+equal rows share their work, and a changed setting can never be shown an old result.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pdiff.errors import PdiffError, RecipeError, suggest
+from pdiff.evaluation.truth import GroundTruth
+from pdiff.footage import find_videos
+from pdiff.network.network import Network
+from pdiff.network.sizing import preparation_for
+from pdiff.recipes import Recipe, load_recipe
+from pdiff.recipes.document import Document, read_document
+from pdiff.recipes.finding import recipe_path
+from pdiff.recipes.loading import validate
+from pdiff.recipes.merging import Overrides, apply_overrides
+from pdiff.sweeps.schema import Changes, Row, Sweep, View
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Footage to train on, and labelled footage to test on."""
+
+    name: str
+    train: Path
+    test: Path
+    labels: Path | None
+    fps: float | None
+
+    @cached_property
+    def truth(self) -> GroundTruth:
+        truth = GroundTruth(self.labels, self.test, fps=self.fps)
+        truth.fit_footage()
+        return truth
+
+    @cached_property
+    def train_key(self) -> str:
+        videos = find_videos(self.train, split="train", fps=self.fps)
+        return _key([video.fingerprint() for video in videos], self.fps)
+
+    @cached_property
+    def test_key(self) -> str:
+        return _key({video.name: video.fingerprint() for video in self.truth.videos})
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One row, under one view, with one seed, on one benchmark."""
+
+    benchmark: Benchmark
+    row: str
+    view: str
+    seed: int
+    trained: Recipe
+    scored: Recipe
+    folder: Path
+    """Holds the model, and a folder for each way that it is scored."""
+
+    @property
+    def results(self) -> Path:
+        return self.folder / f"scores-{_key(_settings(self.scored), self.benchmark.test_key)}"
+
+
+def benchmarks_for(
+    sweep: Sweep, data: Sequence[str], test: Path | None, labels: Path | None, fps: float | None
+) -> list[Benchmark]:
+    """Each of `data` is NAME=PATH, or where the sweep has at most one benchmark, a path."""
+    if len(data) > 1 and (test or labels):
+        raise PdiffError("--test and --labels go with one --data. Give several as benchmark roots.")
+    found: dict[str, Benchmark] = {}
+    for given in data:
+        name, equals, path = given.partition("=")
+        if not equals or Path(given).exists():
+            if len(sweep.benchmarks) > 1:
+                raise PdiffError(
+                    f"Say which benchmark {given} is, with --data NAME={given}. "
+                    f"The names are: {', '.join(sweep.benchmarks)}."
+                )
+            name, path = next(iter(sweep.benchmarks), Path(given).resolve().name), given
+        elif sweep.benchmarks and name not in sweep.benchmarks:
+            raise PdiffError(f"There is no benchmark '{name}'. {suggest(name, sweep.benchmarks)}")
+        if name in found:
+            raise PdiffError(f"Two of --data are called '{name}'. Name them, as NAME=PATH.")
+        root = Path(path).expanduser()
+        found[name] = Benchmark(name, root, test or root, labels, fps)
+        _require_apart(found[name])
+    return list(found.values())
+
+
+def plan(
+    sweep: Sweep, home: Path, benchmarks: Sequence[Benchmark], out: Path, overrides: Overrides
+) -> Iterator[Cell]:
+    """Every cell. A row that is malformed is refused here, before any work starts."""
+    for benchmark in benchmarks:
+        settings = _own_lines(sweep.benchmarks.get(benchmark.name), home)
+        for name, row in sweep.rows.items():
+            changes = settings, sweep.set, row.set, overrides
+            try:
+                own_path = recipe_path(str(row.recipe or sweep.recipe), home)
+                path = recipe_path(row.weights_of, home) if row.weights_of else own_path
+                own, trained = (
+                    _changed(load_recipe(p, size=sweep.size), *changes) for p in (own_path, path)
+                )
+                views = {title: _scored(own, row, view) for title, view in sweep.views.items()}
+                if any(
+                    (r.footage, r.train) != (trained.footage, trained.train) for r in views.values()
+                ):
+                    raise RecipeError(
+                        "footage and train can't differ between training and scoring."
+                    )
+            except RecipeError as error:
+                raise RecipeError(f"The row '{name}': {error}") from error
+            slug = re.sub(r"\W+", "-", f"{benchmark.name} {path.stem}")
+            for seed in dict.fromkeys(sweep.seeds):
+                folder = out / f"{slug}-{_key(_settings(trained), benchmark.train_key)}-seed{seed}"
+                for title, scored in views.items():
+                    yield Cell(benchmark, name, title, seed, trained, scored, folder)
+
+
+def _require_apart(benchmark: Benchmark) -> None:
+    train = {
+        v.path.resolve() for v in find_videos(benchmark.train, split="train", fps=benchmark.fps)
+    }
+    test = {v.path.resolve() for v in find_videos(benchmark.test, split="test", fps=benchmark.fps)}
+    if both := sorted(train & test):
+        raise PdiffError(
+            f"{both[0]} would be both trained and tested on. Give the training footage as --data "
+            "and the test footage as --test, or a benchmark's root as --data."
+        )
+
+
+def _own_lines(recipe: str | None, home: Path) -> Changes:
+    """What a recipe changes in the one that it extends."""
+    lines = read_document(recipe_path(recipe, home)).value if recipe else {}
+    return {k: v for k, v in lines.items() if k not in ("extends", "description", "sizes")}
+
+
+def _changed(recipe: Recipe, *changes: Overrides) -> Recipe:
+    document = Document(recipe.model_dump(mode="json"))
+    for change in changes:
+        document = apply_overrides(document, change)
+    return validate(Recipe, document)
+
+
+def _scored(own: Recipe, row: Row, view: View) -> Recipe:
+    recipe = _changed(own, row.rescore, view.rescore)
+    if "window" not in view.model_fields_set:
+        return recipe
+    terms = recipe.score.terms or Network(recipe, preparation_for(recipe.footage)).terms
+    pooled = {name: term.model_dump() | {"window": view.window} for name, term in terms.items()}
+    return _changed(recipe, {"score.terms": pooled})
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    return recipe.model_dump(mode="json", exclude={"description"})
+
+
+def _key(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:10]

@@ -1,0 +1,47 @@
+"""Opening a trained model under other scoring settings."""
+
+from pathlib import Path
+
+from pdiff.errors import ModelError
+from pdiff.footage import FrameReader, find_videos
+from pdiff.network.folder import load_model
+from pdiff.network.network import Network
+from pdiff.recipes import load_recipe
+from pdiff.scoring.calibration import Stretch, fit_calibration, measure_stretches
+from pdiff.scoring.detector import Detector
+
+
+def open_as(
+    recipe: Path, model: Path, normal: Path, fps: float | None, device: str | None
+) -> Detector:
+    """The model's weights in another recipe. Scales that no longer hold are measured again."""
+    trained, card = load_model(model)
+    network = Network(load_recipe(recipe), card.preparation, card.cameras)
+    try:
+        network.load_state_dict(trained.state_dict())
+    except RuntimeError as error:
+        raise ModelError("rescore changes the network, so its weights don't fit.") from error
+    detector = Detector(network, card, device)
+    if _scales_are_stale(network, trained):
+        card.calibration = fit_calibration(network, _measure(detector, normal, fps))
+    return detector
+
+
+def _scales_are_stale(network: Network, trained: Network) -> bool:
+    for name, term in network.terms.items():
+        before, model = trained.terms.get(name), str(term.model)
+        same_term = before and before.model_copy(update={"weight": term.weight}) == term
+        same_model = network.recipe.models[model] == trained.recipe.models.get(model)
+        if term.scale != "none" and not (same_term and same_model):
+            return True
+    return False
+
+
+def _measure(detector: Detector, normal: Path, fps: float | None) -> list[Stretch]:
+    """Whole training videos, up to the recipe's count of frames."""
+    stretches: list[Stretch] = []
+    for video in find_videos(normal, split="train", fps=fps):
+        if sum(len(s.values) for s in stretches) < detector.recipe.calibration.frames:
+            frames = FrameReader(video, detector.preparation)
+            stretches += measure_stretches(detector.runtime, frames, False, lambda _: None)
+    return stretches

@@ -1,0 +1,83 @@
+"""Trains one model of a sweep and takes its scores, in a process that can fail alone."""
+
+import sys
+import time
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from pdiff.console import say
+from pdiff.core.registry import load_plugin
+from pdiff.errors import PdiffError
+from pdiff.files import write_json, write_text
+
+DONE, FAILURE = "done.json", "failure.txt"
+
+
+class Order(BaseModel):
+    """What a worker is told. Recipes are YAML files in the folders."""
+
+    folder: Path
+    results: list[Path]
+    train: Path
+    test: Path
+    seed: int
+    fps: float | None
+    device: str | None
+    plugins: list[Path]
+
+
+def work(order: Order) -> None:
+    from pdiff.network.folder import CARD, RECIPE
+    from pdiff.training.run import train
+
+    for plugin in order.plugins:
+        load_plugin(plugin)
+    if not (model := order.folder / "model").joinpath(CARD).exists():
+        settings = {"seed": order.seed, "fps": order.fps, "device": order.device, "resume": True}
+        train(order.folder / RECIPE, order.train, model, **settings)  # type: ignore[arg-type]
+    for results in order.results:
+        try:
+            _score(order, model, results)
+        except PdiffError as error:
+            _blame([results], str(error))
+
+
+def _score(order: Order, model: Path, results: Path) -> None:
+    from pdiff.footage import find_videos
+    from pdiff.network.folder import RECIPE
+    from pdiff.scoring.job import score_videos
+    from pdiff.sweeps.rescoring import open_as
+
+    detector = open_as(results / RECIPE, model, order.train, order.fps, order.device)
+    videos, started = find_videos(order.test, split="test", fps=order.fps), time.monotonic()
+    outcome = score_videos(detector, videos, results)
+    if not outcome.ok:
+        raise PdiffError(f"These videos could not be scored: {', '.join(outcome.failed)}.")
+    rate = outcome.frames / (time.monotonic() - started)
+    write_json(results / DONE, {"fps": rate, "steps": detector.card.steps})
+
+
+def _blame(folders: list[Path], reason: str) -> None:
+    for folder in folders:
+        write_text(folder / FAILURE, reason)
+
+
+def main() -> None:
+    from pdiff.training.interrupts import Interrupted
+
+    order = Order.model_validate_json(sys.stdin.read())
+    try:
+        work(order)
+    except (Interrupted, KeyboardInterrupt) as stop:
+        say(str(stop))
+        sys.exit(130)
+    except (PdiffError, OSError) as error:
+        _blame(order.results, str(error))
+    except Exception as error:
+        _blame(order.results, f"{type(error).__name__}: {error}")
+        raise
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,11 @@
+# pdiff train frame-difference --data UCSDped2 --out model
+description: "An untrained baseline: how much each frame differs from the one before"
+footage: {size: 256, stretch: true, resize: bilinear, history: 1}
+models: {main: frame-difference}
+score:
+  terms: {main: {window: 16}}
+  batch: 16
+
+sizes:
+  reduced: {footage: {size: 128}, score: {terms: {main: {window: 8}}}}
+  tiny: {footage: {size: 32}, score: {terms: {main: {window: 4}}}}
