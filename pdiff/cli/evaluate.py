@@ -36,6 +36,7 @@ def evaluate(
         bool, Option("--allow-gaps", help="With --scores, leave out frames whose score is empty.")
     ] = False,
     report: Annotated[bool, Option(help="With a model, write the HTML report.")] = True,
+    ignore: options.Ignores = None,
     fps: options.Fps = None,
     sets: options.Sets = None,
     device: options.Device = None,
@@ -46,6 +47,8 @@ def evaluate(
         raise PdiffError("Give either MODEL with --data, or --scores.")
     if scores and sets:
         raise PdiffError("--set changes a model, so it can't be used with --scores.")
+    if scores and ignore:
+        raise PdiffError("--ignore changes scores as they are made, so it needs MODEL.")
 
     from pdiff.evaluation.api import evaluate_against
     from pdiff.evaluation.protocols import find_protocol
@@ -65,12 +68,12 @@ def evaluate(
             out,
             overrides=sets or (),
             device=device,
+            ignore=ignore or (),
             report=report,
             labels=flags,
         )
         if not outcome.is_main:
             raise Exit(int(not outcome.ok))
-        (out / "metrics.json").unlink(missing_ok=True)  # It describes scores that are gone.
         # Our own scorer leaves a gap only where the footage has one.
         ok, allow_gaps = outcome.ok, True
     metrics = evaluate_against(
@@ -78,5 +81,9 @@ def evaluate(
     )
     print(summarise(metrics))
     print(f"Written    metrics.json, roc.png and timelines.png in {out}")
+    if model and outcome.page:
+        from pdiff.report.page import show_metrics
+
+        print(f"Report     {show_metrics(out, metrics)}")
     if not ok:
         raise Exit(1)

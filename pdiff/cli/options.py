@@ -38,4 +38,12 @@ Sets = Annotated[
 Size = Annotated[str | None, Option(help="One of the recipe's sizes, such as reduced or tiny.")]
 Fps = Annotated[float | None, Option(help="The frame rate of folders of frames.")]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: a GPU if there is one.")]
+Ignores = Annotated[
+    list[str] | None,
+    Option(
+        "--ignore",
+        metavar="REGION",
+        help="Leave out X_MIN,Y_MIN,X_MAX,Y_MAX in source pixels, or the white of a mask image.",
+    ),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in --out.")]

@@ -1,15 +1,17 @@
 """`pdiff score`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from pdiff.cli import options
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from pdiff.footage import Video
     from pdiff.scoring.job import Outcome
 
@@ -18,6 +20,8 @@ def score(
     model: options.ModelFolder,
     videos: Annotated[list[Path], Argument(metavar="VIDEO...", help="Videos, or folders.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
+    report: Annotated[bool, Option(help="Write DIR/report.html.")] = True,
+    ignore: options.Ignores = None,
     fps: options.Fps = None,
     maps: Annotated[bool, Option("--maps", help="Save heat maps in DIR/maps.")] = False,
     sets: options.Sets = None,
@@ -27,10 +31,21 @@ def score(
     """Score every frame of some footage, and list its events."""
     from pdiff.footage import find_videos
 
-    found = find_videos(videos, split="test", fps=fps)
-    outcome = score_into(model, found, out, overrides=sets or (), device=device, maps=maps)
+    outcome = score_into(
+        model,
+        find_videos(videos, split="test", fps=fps),
+        out,
+        overrides=sets or (),
+        device=device,
+        ignore=ignore or (),
+        maps=maps,
+        report=report,
+    )
     if outcome.is_main:
-        print(f"{len(outcome.events)} events in {outcome.frames:,} frames: {out / 'events.json'}")
+        events = f"{len(outcome.events):,} event{'' if len(outcome.events) == 1 else 's'}"
+        print(f"{events} in {outcome.frames:,} frames: {out / 'events.json'}")
+        if outcome.page:
+            print(f"Report: {outcome.page}")
     if not outcome.ok:
         raise Exit(1)
 
@@ -40,25 +55,25 @@ def score_into(
     videos: Sequence["Video"],
     out: Path,
     *,
-    plugins: Any = None,
     overrides: Sequence[str] = (),
     device: str | None = None,
+    ignore: Sequence[str] = (),
     maps: bool = False,
     report: bool = False,
-    labels: Any = None,
+    labels: Mapping[str, "np.ndarray"] | None = None,
 ) -> "Outcome":
     """Score videos into a folder, sharing them among the processes of `accelerate launch`."""
     from pdiff.console import say
     from pdiff.processes import launched_count, start_accelerator
+    from pdiff.report.run import score_and_report
     from pdiff.scoring.detector import Detector
-    from pdiff.scoring.job import score_across_processes, score_videos
 
-    several = launched_count() > 1
-    own_device = start_accelerator(device).device if several else device
-    detector = Detector.load(model, device=own_device, overrides=overrides or ())
-    started = time.monotonic()
-    job = score_across_processes if several else score_videos
-    outcome = job(detector, videos, out, maps=out / "maps" if maps else None)
+    own_device = start_accelerator(device).device if launched_count() > 1 else device
+    detector = Detector.load(model, device=own_device, overrides=overrides).ignoring(*ignore)
+    name, started = model.resolve().name, time.monotonic()
+    outcome = score_and_report(
+        detector, videos, out, labels=labels, model_name=name, report=report, maps=maps
+    )
     if outcome.is_main:
         rate = outcome.frames / (time.monotonic() - started)
         say(f"Scored {outcome.frames:,} frames at {rate:,.1f} a second.")

@@ -10,6 +10,8 @@ VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"}
     | {".wmv", ".asf", ".flv", ".3gp", ".h264", ".h265", ".mjpeg"}
 )
+NOT_FOOTAGE = ".nomedia"
+"""A file that keeps its folder out of searches, as a report's previews must be."""
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 
 
@@ -42,7 +44,7 @@ def footage_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterat
     for path in entries(folder):
         if _is_frame(path):
             frames += 1
-        elif path.is_dir():
+        elif path.is_dir() and not (path / NOT_FOOTAGE).exists():
             inside += footage_under(path, _above | {real})
         elif path.suffix.lower() in VIDEO_SUFFIXES:
             inside.append(path)

@@ -1,21 +1,27 @@
 """Reading a video from start to end."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import numpy as np
 
 from pdiff.errors import FootageError
 from pdiff.footage.preparation import Frame, Preparation
 from pdiff.footage.preparer import Preparer
-from pdiff.footage.resizing import picture_size, to_rgb
+from pdiff.footage.resizing import Picture, picture_size, to_rgb
 from pdiff.footage.video import Video
 
 
 class FrameReader:
     """Yields a `Frame` for every frame of a video, in order, lost ones included."""
 
-    def __init__(self, video: Video, preparation: Preparation) -> None:
-        self.video, self.preparation = video, preparation
+    def __init__(
+        self,
+        video: Video,
+        preparation: Preparation,
+        show: Callable[[Frame, Picture], None] | None = None,
+    ) -> None:
+        """`show` is called with each working frame and the picture that it was made from."""
+        self.video, self.preparation, self._show = video, preparation, show
         self.size = (0, 0)
         """The source's width and height. It is set before the first working frame is yielded."""
         self.problems: list[str] = []
@@ -39,7 +45,10 @@ class FrameReader:
                 continue
             if self.size == (0, 0):
                 self.size = picture_size(picture)
-            yield preparer.push(picture, index, time)
+            frame = preparer.push(picture, index, time)
+            if self._show and frame.pixels is not None:
+                self._show(frame, picture)
+            yield frame
         self.damaged = source.damaged
         if self.size == (0, 0):
             raise FootageError(f"{self.video.path} has no frame that can be read.")

@@ -1,8 +1,9 @@
 """A trained model, ready to score files, arrays and frames pushed one at a time."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from pdiff.recipes.merging import Overrides
 from pdiff.results import Event
 from pdiff.scoring.events import EventTracker
 from pdiff.scoring.fusion import Fusion
+from pdiff.scoring.ignoring import Ignore, Ignored, MaskedScorer
 from pdiff.scoring.runtime import Runtime
 from pdiff.scoring.scorer import FrameScore, Scorer
 
@@ -62,6 +64,7 @@ class Detector:
         self.network, self.card = network, card
         self.recipe, self.preparation = network.recipe, card.preparation
         self.runtime = Runtime(network, card.seed, pick_device(device), plain)
+        self.ignored = Ignored((), self.preparation)
 
     @classmethod
     def load(
@@ -75,6 +78,12 @@ class Detector:
         """`overrides` change the saved recipe. `plain` turns every speed-up off."""
         return cls(*load_model(Path(folder), overrides), device, plain=plain)
 
+    def ignoring(self, *regions: Ignore) -> "Detector":
+        """The same model, blind to these rectangles (in source pixels) and masks as well."""
+        other = copy(self)
+        other.ignored = Ignored((*self.ignored.regions, *regions), self.preparation)
+        return other
+
     @property
     def threshold(self) -> float | None:
         """The score above which an event starts."""
@@ -84,13 +93,14 @@ class Detector:
     def terms(self) -> list[str]:
         return list(self.network.terms)
 
-    def scorer(self) -> Scorer:
-        """A scorer of one video's prepared frames."""
+    def scorer(self, size: Callable[[], tuple[int, int]] | None = None) -> Scorer:
+        """A scorer of one video's prepared frames. `size` gives the source's, once it is known."""
         scales, terms = self.card.calibration.scales, self.network.terms
         for name, term in terms.items():
             if term.scale != "none" and name not in scales:
                 raise ModelError(f"The term '{name}' has no scale yet. Run `pdiff calibrate`.")
-        return Scorer(self.runtime, Fusion(terms, self.recipe.score, scales))
+        fusion = Fusion(terms, self.recipe.score, scales)
+        return MaskedScorer(self.runtime, fusion, self.ignored, size)
 
     def tracker(self, video: str) -> EventTracker:
         """A tracker of one video's events."""
@@ -131,7 +141,7 @@ class Detector:
         self, name: str, place: str, frames: Iterable[Frame], reader: "FrameReader | _ArrayReader"
     ) -> Scores:
         tracker, rows, changes = self.tracker(name), [], []
-        for result in self.scorer().run(frames):
+        for result in self.scorer(lambda: reader.size).run(frames):
             rows.append((result.score, result.time, result.raw))
             changes += tracker.push(result, reader.size)
         score, time, raw = np.array(rows, dtype=float).reshape(-1, 3).T
@@ -146,7 +156,7 @@ class Stream:
     def __init__(self, detector: Detector, fps: float | None, name: str) -> None:
         self._detector, self._fps, self._name = detector, fps, name
         self._preparer = Preparer(detector.preparation, name)
-        self._scorer, self._tracker = detector.scorer(), detector.tracker(name)
+        self._scorer, self._tracker = detector.scorer(lambda: self._size), detector.tracker(name)
         self._count, self._size = 0, (0, 0)
         self.events: list[Event] = []
         """The events that have ended."""

@@ -1,29 +1,43 @@
 """Heat maps on disk: for each video, an `.npz` with an array for each scored working frame."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from urllib.parse import quote
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
+from pdiff.footage import FrameReader
+from pdiff.scoring.recorder import Recorder
+from pdiff.scoring.scorer import FrameScore
+
+_SIGNATURE = b"pdiff heat maps"
+
 
 def heat_path(folder: Path, video: str) -> Path:
-    return folder / f"{quote(video, safe=' ')}.npz"
+    return folder / f"{quote(video, safe=' ', errors='surrogateescape')}.npz"
 
 
-class HeatWriter(ZipFile):
+class HeatWriter(Recorder):
     """Adds maps one at a time, under their frame's number. `numpy.load` opens the result."""
 
-    def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        super().__init__(path, "w", ZIP_DEFLATED, compresslevel=1)
+    def __init__(self, folder: Path, reader: FrameReader) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        path = heat_path(folder, reader.video.name)
+        self._file = ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1)
+        self._file.comment = _SIGNATURE
+        self._latest: np.ndarray | None = None
 
-    def add(self, frame: int, heat: np.ndarray) -> None:
-        buffer = BytesIO()
-        np.save(buffer, heat)
-        self.writestr(f"{frame}.npy", buffer.getvalue())
+    def add(self, result: FrameScore) -> None:
+        if result.heat is not None and result.heat is not self._latest:
+            self._latest, buffer = result.heat, BytesIO()
+            np.save(buffer, result.heat)
+            self._file.writestr(f"{result.frame}.npy", buffer.getvalue())
+
+    def close(self, problems: list[str]) -> None:
+        self._file.close()
 
 
 def read_heat(path: Path) -> Iterator[tuple[int, np.ndarray]]:
@@ -31,3 +45,15 @@ def read_heat(path: Path) -> Iterator[tuple[int, np.ndarray]]:
     with np.load(path) as maps:
         for name in maps.files:
             yield int(name), maps[name]
+
+
+def remove_heat(folder: Path) -> None:
+    """Delete the files that a `HeatWriter` made, and no others."""
+    for path in folder.glob("*.npz"):
+        with suppress(BadZipFile):
+            with ZipFile(path) as file:
+                ours = file.comment == _SIGNATURE
+            if ours:
+                path.unlink()
+    with suppress(OSError):
+        folder.rmdir()

@@ -2,18 +2,17 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pdiff.console import progress, say
 from pdiff.errors import FootageError
-from pdiff.footage import FrameReader, Video
+from pdiff.footage import Frame, FrameReader, Picture, Video
 from pdiff.processes import require_shared
 from pdiff.results import Event, RegionsWriter, ScoresWriter, write_events
 from pdiff.scoring.detector import Detector
 from pdiff.scoring.events import Change
-from pdiff.scoring.heat_files import HeatWriter, heat_path
+from pdiff.scoring.recorder import MakeRecorder
 from pdiff.scoring.regions import Region, find_regions
 
 SCORES, REGIONS, EVENTS = "scores.csv", "regions.csv", "events.json"
@@ -28,6 +27,8 @@ class Outcome:
     failed: list[str] = field(default_factory=list)
     """The videos that are damaged, or could not be scored at all."""
     is_main: bool = True
+    page: Path | None = None
+    """The report, if one was made."""
 
     @property
     def ok(self) -> bool:
@@ -35,9 +36,9 @@ class Outcome:
 
 
 def score_videos(
-    detector: Detector, videos: Sequence[Video], out: Path, *, maps: Path | None = None
+    detector: Detector, videos: Sequence[Video], out: Path, recorders: Sequence[MakeRecorder] = ()
 ) -> Outcome:
-    """Write `scores.csv`, `regions.csv` and `events.json`, and heat maps in the folder `maps`.
+    """Write `scores.csv`, `regions.csv` and `events.json`, and feed the recorders.
 
     A video that fails is reported, and the others are still scored.
     """
@@ -51,14 +52,14 @@ def score_videos(
     ):
         try:
             for video in videos:
-                _VideoJob(detector, video, outcome).run(scores, regions, maps, advance)
+                _VideoJob(detector, video, outcome, recorders).run(scores, regions, advance)
         finally:
             write_events(out / EVENTS, outcome.events)
     return outcome
 
 
 def score_across_processes(
-    detector: Detector, videos: Sequence[Video], out: Path, *, maps: Path | None = None
+    detector: Detector, videos: Sequence[Video], out: Path, recorders: Sequence[MakeRecorder] = ()
 ) -> Outcome:
     """As `score_videos`, with each process that has joined taking a run of the videos."""
     from accelerate import PartialState
@@ -69,7 +70,7 @@ def score_across_processes(
     rank, count = state.process_index, state.num_processes
     parts = [out / f".part-{index}" for index in range(count)]
     own = videos[len(videos) * rank // count : len(videos) * (rank + 1) // count]
-    outcomes = gather_object([score_videos(detector, own, parts[rank], maps=maps)])
+    outcomes = gather_object([score_videos(detector, own, parts[rank], recorders)])
     whole = Outcome(
         [event for outcome in outcomes for event in outcome.events],
         sum(outcome.frames for outcome in outcomes),
@@ -86,47 +87,62 @@ def score_across_processes(
 
 
 class _VideoJob:
-    def __init__(self, detector: Detector, video: Video, outcome: Outcome) -> None:
+    def __init__(
+        self, detector: Detector, video: Video, outcome: Outcome, recorders: Sequence[MakeRecorder]
+    ) -> None:
         self._detector, self._video, self._outcome = detector, video, outcome
-        self._reader = FrameReader(video, detector.preparation)
+        self._reader = FrameReader(video, detector.preparation, self._show)
         self._tracker = detector.tracker(video.name)
+        self._recorders = [make(self._reader) for make in recorders]
 
     def run(
-        self,
-        scores: ScoresWriter,
-        regions: RegionsWriter,
-        maps: Path | None,
-        advance: Callable[[float], None],
+        self, scores: ScoresWriter, regions: RegionsWriter, advance: Callable[[float], None]
     ) -> None:
-        name, reader = self._video.name, self._reader
-        heat, found, failure = None, list[Region](), []
-        with ExitStack() as stack:
-            heats = maps and stack.enter_context(HeatWriter(heat_path(maps, name)))
-            try:
-                for result in self._detector.scorer().run(reader):
-                    if result.heat is not None and result.heat is not heat:
-                        heat, found = result.heat, find_regions(result.heat, reader.size)
-                        if heats:
-                            heats.add(result.frame, heat)
-                    extras = () if result.terms is None else (result.raw, *result.terms.tolist())
-                    scores.write(name, result.frame, result.time, result.score, extras)
-                    for region in found if extras else ():
-                        regions.write(name, result.frame, *region)
-                    self._keep(self._tracker.push(result, reader.size))
-                    self._outcome.frames += 1
-                    advance(1)
-                self._detector.require_scored(heat is not None, self._video.path)
-            except FootageError as error:
-                failure = [str(error)]
-        self._keep(self._tracker.close())
-        failed = failure or reader.damaged
-        for problem in reader.problems + failure:
+        failure = []
+        try:
+            self._score(scores, regions, advance)
+        except FootageError as error:
+            failure = [str(error)]
+        finally:
+            self._keep(self._tracker.close())
+            problems = self._reader.problems + failure
+            for recorder in self._recorders:
+                recorder.close(problems)
+        failed = failure or self._reader.damaged
+        for problem in problems:
             say(f"{'Error' if failed else 'Warning'}: {problem}")
         if failed:
-            self._outcome.failed.append(name)
+            self._outcome.failed.append(self._video.name)
+
+    def _score(
+        self, scores: ScoresWriter, regions: RegionsWriter, advance: Callable[[float], None]
+    ) -> None:
+        name, reader = self._video.name, self._reader
+        heat, found = None, list[Region]()
+        for result in self._detector.scorer(lambda: reader.size).run(reader):
+            if result.heat is not None and result.heat is not heat:
+                heat, found = result.heat, find_regions(result.heat, reader.size)
+            extras = () if result.terms is None else (result.raw, *result.terms.tolist())
+            scores.write(name, result.frame, result.time, result.score, extras)
+            for region in found if extras else ():
+                regions.write(name, result.frame, *region)
+            self._keep(self._tracker.push(result, reader.size))
+            for recorder in self._recorders:
+                recorder.add(result)
+            self._outcome.frames += 1
+            advance(1)
+        self._detector.require_scored(heat is not None, self._video.path)
+
+    def _show(self, frame: Frame, picture: Picture) -> None:
+        for recorder in self._recorders:
+            recorder.see(frame, picture)
 
     def _keep(self, changes: list[Change]) -> None:
-        self._outcome.events += [event for kind, event in changes if kind == "end"]
+        for change in changes:
+            for recorder in self._recorders:
+                recorder.note(change)
+            if change.kind == "end":
+                self._outcome.events.append(change.event)
 
 
 def _frames_in(videos: Sequence[Video]) -> int | None:

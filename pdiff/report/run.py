@@ -1,0 +1,63 @@
+"""Scoring videos into a folder that holds this run's results, its report, and nothing stale."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pdiff.footage import Video
+from pdiff.processes import is_main_process, launched_count
+from pdiff.report.layout import make_files_folder, remove_report
+from pdiff.report.page import write_page
+from pdiff.report.preview import Preview
+from pdiff.scoring.detector import Detector
+from pdiff.scoring.heat_files import HeatWriter, remove_heat
+from pdiff.scoring.job import Outcome, score_across_processes, score_videos
+from pdiff.scoring.recorder import MakeRecorder
+
+_MAPS = "maps"
+
+
+def score_and_report(
+    detector: Detector,
+    videos: Sequence[Video],
+    out: str | Path,
+    *,
+    labels: Mapping[str, np.ndarray] | None = None,
+    model_name: str = "",
+    report: bool = True,
+    maps: bool = False,
+) -> Outcome:
+    """Write what `pdiff score` writes. `labels` has a flag for each frame of each video."""
+    out, several = Path(out), launched_count() > 1
+    detector.scorer(lambda: (0, 0))  # A model that can't score must not cost the earlier results.
+    if is_main_process():
+        _remove_stale(out)
+    if several:
+        from accelerate import PartialState
+
+        PartialState().wait_for_everyone()
+    recorders: list[MakeRecorder] = [partial(HeatWriter, out / _MAPS)] if maps else []
+    if report:
+        recorders.append(partial(Preview, make_files_folder(out), detector.threshold, labels))
+    outcome = (score_across_processes if several else score_videos)(
+        detector, videos, out, recorders
+    )
+    if report and outcome.is_main:
+        names = (video.name for video in videos)
+        outcome.page = write_page(out, names, model=model_name, threshold=detector.threshold)
+    return outcome
+
+
+def _remove_stale(out: Path) -> None:
+    remove_report(out)
+    remove_heat(out / _MAPS)
+    # An evaluation describes scores that are about to go. Another tool's metrics.json stays.
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        if {"micro_auc", "protocol"} <= set(json.loads((out / "metrics.json").read_bytes())):
+            for pattern in ("roc.png", "timelines.png", "timelines-[0-9]*.png", "metrics.json"):
+                for path in out.glob(pattern):
+                    path.unlink()
