@@ -4,7 +4,18 @@ import sys
 
 import typer
 
-from pdiff.cli import data, evaluate, importing, plugins, recipes, score, sweep, train
+from pdiff.cli import (
+    data,
+    evaluate,
+    export,
+    importing,
+    plugins,
+    recipes,
+    score,
+    sweep,
+    train,
+    watch,
+)
 from pdiff.errors import PdiffError
 
 app = typer.Typer(
@@ -17,7 +28,9 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(score.score)
 app.command("eval")(evaluate.evaluate)
+app.command()(watch.watch)
 app.command()(train.calibrate)
+app.command()(export.export)
 app.command()(sweep.sweep)
 app.command("import")(importing.import_)
 app.add_typer(data.app, name="data")

@@ -23,6 +23,7 @@ from pdiff.footage import (
     picture_size,
 )
 from pdiff.network.card import Card
+from pdiff.network.exported import use_export
 from pdiff.network.folder import load_model
 from pdiff.network.hardware import pick_device
 from pdiff.network.network import Network
@@ -76,7 +77,10 @@ class Detector:
         plain: bool = False,
     ) -> "Detector":
         """`overrides` change the saved recipe. `plain` turns every speed-up off."""
-        return cls(*load_model(Path(folder), overrides), device, plain=plain)
+        network, card = load_model(Path(folder), overrides)
+        if not plain:
+            use_export(network, Path(folder))
+        return cls(network, card, device, plain=plain)
 
     def ignoring(self, *regions: Ignore) -> "Detector":
         """The same model, blind to these rectangles (in source pixels) and masks as well."""

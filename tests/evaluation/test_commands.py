@@ -67,7 +67,7 @@ def test_labels_and_protocol_are_checked_before_the_model_is_loaded(tmp_path):
 def test_damaged_footage_is_evaluated_and_still_fails_the_run(tmp_path, monkeypatch):
     def score_into(model, videos, out, **_):
         write_scores(out / "scores.csv", {video.name: 30 for video in videos}, empty=(9,))
-        return SimpleNamespace(ok=False, is_main=True)
+        return SimpleNamespace(ok=False, is_main=True, page=None)
 
     monkeypatch.setattr("pdiff.cli.score.score_into", score_into)
     assert run("eval model --data test --labels labels.csv --out out").exit_code == 1

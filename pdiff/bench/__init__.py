@@ -1,0 +1,1 @@
+"""Measurements of speed, delay and memory, for `pdiff bench`."""

@@ -1,0 +1,150 @@
+"""`pdiff watch`."""
+
+import os
+import re
+import signal
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from typer import Argument, Exit, Option
+
+from pdiff.cli import options
+from pdiff.errors import PdiffError
+
+if TYPE_CHECKING:
+    from pdiff.live.sink import Sink
+    from pdiff.live.watcher import Watcher
+
+T = TypeVar("T")
+
+
+def watch(
+    model: options.ModelFolder,
+    sources: Annotated[
+        list[str],
+        Argument(metavar="SOURCE...", help="RTSP or HTTP URLs, webcam numbers, files or folders."),
+    ],
+    names: Annotated[
+        list[str] | None,
+        Option("--name", metavar="NAME", help="What to call a source. Give one each, in order."),
+    ] = None,
+    webhook: Annotated[
+        str | None, Option(metavar="URL", envvar="PDIFF_WEBHOOK", help="Post each line here too.")
+    ] = None,
+    clips: Annotated[
+        Path | None, Option(metavar="DIR", help="Save a clip of each anomaly here.")
+    ] = None,
+    sinks: Annotated[
+        list[str] | None,
+        Option("--sink", metavar="SINK", help="A sink's name, or '{type: NAME, OPTION: VALUE}'."),
+    ] = None,
+    ignore: options.Ignores = None,
+    max_lag: Annotated[
+        float, Option(help="Drop live frames that have waited so many seconds.")
+    ] = 2,
+    lost_after: Annotated[float, Option(help="Seconds of silence that mean a lost camera.")] = 5,
+    frozen_after: Annotated[
+        float, Option(help="Seconds with no new picture that mean frozen.")
+    ] = 10,
+    covered_after: Annotated[float, Option(help="Seconds with no detail that mean covered.")] = 2,
+    fps: options.Fps = None,
+    sets: options.Sets = None,
+    device: options.Device = None,
+    plugins: options.Plugins = None,
+) -> None:
+    """Watch cameras, and print a line of JSON when an event starts and when it ends."""
+    if names and not len(names) == len(set(names)) == len(sources):
+        raise PdiffError(f"Give a different --name for each of the {len(sources)} sources.")
+    if re.match(r"\w\w+:[/\\]", str(model)):  # A URL, which no message may repeat.
+        raise PdiffError("Give the model folder first, and then the sources.")
+
+    from pdiff.live.settings import WatchSettings
+    from pdiff.live.watcher import Watcher
+    from pdiff.scoring.detector import Detector
+
+    settings = _validated(
+        "watch",
+        lambda: WatchSettings(
+            max_lag=max_lag,
+            lost_after=lost_after,
+            frozen_after=frozen_after,
+            covered_after=covered_after,
+        ),
+    )
+    shared, own = _regions(ignore or (), names or ())
+    detector = Detector.load(model, device=device, overrides=sets or ()).ignoring(*shared)
+    wanted: list[Any] = ["json-lines", *map(_parsed, sinks or ())]
+    wanted += [{"type": "webhook", "url": webhook}] if webhook else []
+    wanted += [{"type": "clip", "folder": clips}] if clips else []
+    given = dict(zip(names, sources, strict=True)) if names else sources
+    _run(Watcher(detector, given, map(_sink, wanted), ignore=own, fps=fps, settings=settings))
+
+
+def _run(watcher: "Watcher") -> None:
+    from pdiff.console import say
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second one doesn't wait for the sinks.
+        watcher.stop()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    say(f"Watching {', '.join(watcher.tallies)}. Stop with Ctrl-C.")
+    tallies = watcher.run()
+    for name, tally in tallies.items():
+        say(
+            f"{name}: frames {tally.frames:,}, dropped {tally.dropped:,}, anomalies {tally.anomalies:,}."
+        )
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:  # Python would complain of it again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if any(tally.error for tally in tallies.values()):
+        raise Exit(1)
+
+
+def _regions(
+    given: Sequence[str], names: Collection[str]
+) -> tuple[list[str], dict[str, list[str]]]:
+    """Those for every source, and those given as NAME=REGION."""
+    shared, own = [], defaultdict[str, list[str]](list)
+    for text in given:
+        name, equals, region = text.partition("=")
+        if equals and (name in names or not Path(text).is_file()):
+            own[name].append(region)
+        else:
+            shared.append(text)
+    return shared, own
+
+
+def _parsed(text: str) -> Any:
+    import yaml
+
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:  # Its message quotes the text, which may hold a secret.
+        raise PdiffError(
+            "--sink takes a name, or YAML such as '{type: clip, folder: x}'."
+        ) from None
+
+
+def _sink(given: Any) -> "Sink":
+    from pdiff.core.choice import Choice
+    from pdiff.live.sink import Sink
+
+    return _validated("--sink", lambda: Choice.of(Sink, given)).build()
+
+
+def _validated(subject: str, make: Callable[[], T]) -> T:
+    from pydantic import ValidationError
+
+    try:
+        return make()
+    except ValidationError as error:  # Its full text quotes the values.
+        first = error.errors()[0]
+        raise PdiffError(": ".join(map(str, (subject, *first["loc"], first["msg"])))) from None
+    except ValueError as error:
+        raise PdiffError(f"{subject}: {error}") from None

@@ -1,0 +1,1 @@
+"""Where `pdiff watch` sends its events."""
