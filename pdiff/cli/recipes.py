@@ -8,7 +8,9 @@ from typer import Argument, Context, Option, Typer
 from pdiff.cli import options
 from pdiff.errors import RecipeError
 
-app = Typer(help="List, show, copy and validate recipes.", rich_markup_mode=None)
+app = Typer(
+    help="List, show, copy and validate recipes, or print their schema.", rich_markup_mode=None
+)
 
 
 @app.callback(invoke_without_command=True)
@@ -76,3 +78,13 @@ def validate(
         recipe = load_recipe(name, sets or (), size)
         network = Network(recipe, preparation_for(recipe.footage))
         print(f"{name} is valid: {network.parameter_count():,} parameters")
+
+
+@app.command()
+def schema(plugins: options.Plugins = None) -> None:
+    """Print a JSON schema for editors, with the options of every component on offer."""
+    import json
+
+    from pdiff.recipes.json_schema import recipe_schema
+
+    print(json.dumps(recipe_schema(), indent=2))

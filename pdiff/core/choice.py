@@ -5,10 +5,12 @@ from typing import Any, Generic, TypeVar, get_args
 from pydantic_core import PydanticCustomError, core_schema
 
 from pdiff.core.component import Component, Options
-from pdiff.core.registry import registry
-from pdiff.errors import PluginError
+from pdiff.core.registry import explain, registry
+from pdiff.errors import PdiffError, PluginError
 
 C = TypeVar("C", bound=Component)
+KIND_MARKER = "x-pdiff-kind"
+"""Stands for a whole kind of component in a JSON schema."""
 
 
 class Choice(Generic[C]):
@@ -41,9 +43,22 @@ class Choice(Generic[C]):
             raise PydanticCustomError("unknown_component", "{reason}", context) from error
         return cls(component, component.Options.model_validate(settings))
 
+    @staticmethod
+    def completed(given: Any, default: Any) -> Any:
+        """Options given with no `type` are those of the default component."""
+        default = {"type": default} if isinstance(default, str) else default
+        untyped = isinstance(given, dict) and "type" not in given
+        return default | given if untyped and isinstance(default, dict) else given
+
     def build(self, *context: Any) -> C:
         """Construct the component. `context` is what its interface takes after the options."""
-        return self.component(self.options, *context)
+        try:
+            return self.component(self.options, *context)
+        except PdiffError:
+            raise
+        except Exception as error:
+            culprit = registry().describe(self.component)
+            raise PluginError(f"Building {culprit} failed: {explain(error)}") from error
 
     def dump(self) -> dict[str, Any]:
         return {"type": self.component.name, **self.options.model_dump(mode="json")}
@@ -54,7 +69,7 @@ class Choice(Generic[C]):
         return core_schema.no_info_plain_validator_function(
             lambda given: cls.of(interface, given),
             serialization=core_schema.plain_serializer_function_ser_schema(cls.dump),
-            metadata={"pydantic_js_functions": [lambda *_: {"x-pdiff-kind": interface.kind}]},
+            metadata={"pydantic_js_functions": [lambda *_: {KIND_MARKER: interface.kind}]},
         )
 
 

@@ -3,9 +3,10 @@
 import inspect
 import re
 from abc import ABC
+from collections.abc import Callable
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
 from pdiff.errors import suggest
@@ -31,6 +32,17 @@ class Options(BaseModel):
                 context = {"key": key, "advice": suggest(str(key), cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "unknown key '{key}'. {advice}", context)
         return given
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _read_as_meant(cls, given: Any, read: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        if complete := getattr(field.annotation, "completed", None):  # A Choice.
+            given = complete(given, field.default)
+        value = read(given)
+        if isinstance(given, bool) and type(value) in (int, float):
+            raise ValueError("Input should be a number")
+        return value
 
 
 class Component(ABC):

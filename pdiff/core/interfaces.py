@@ -33,10 +33,16 @@ class Memory(Part):
     def __init__(self, options: Any, setup: Setup, channels: int) -> None:
         super().__init__(options, setup)
         self.out_channels = channels
+        self.register_forward_hook(_check_recall)
 
     @abstractmethod
     def forward(self, features: Tensor, places: Places) -> Recall:
         """`features` is (N, channels, h, w)."""
+
+
+def _check_recall(memory: Any, given: tuple[Tensor, ...], recall: Recall) -> None:
+    count, _, height, width = (given[0] if given else recall.features).shape
+    memory.require_shape(recall.features, (count, memory.out_channels, height, width))
 
 
 @dataclass(frozen=True)

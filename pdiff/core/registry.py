@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import sys
+import traceback
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,10 +16,11 @@ from typing import TypeVar, cast
 import pluggy
 
 from pdiff.core import hooks
-from pdiff.core.component import Component
+from pdiff.core.component import Component, Options
 from pdiff.errors import PluginError, suggest
 
 C = TypeVar("C", bound=Component)
+_MACHINERY = {"pdiff", "pluggy", "torch", *sys.stdlib_module_names}
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,22 @@ class Registry:
         try:
             components = _components_of(load())
         except (Exception, SystemExit) as error:
-            raise PluginError(
-                f"The plugin {origin} failed to load: {type(error).__name__}: {error}"
-            ) from error
-        self.entries += [Entry(component, origin) for component in components]
+            raise PluginError(f"The plugin {origin} failed to load: {explain(error)}") from error
+        self.entries += [Entry(component, origin) for component in dict.fromkeys(components)]
+
+    def by_kind(self) -> dict[str, list[Entry]]:
+        """Every entry, in alphabetical order."""
+        kinds: dict[str, list[Entry]] = {}
+        for entry in sorted(self.entries, key=lambda e: (e.component.kind, e.component.name)):
+            kinds.setdefault(entry.component.kind, []).append(entry)
+        return kinds
+
+    def problems(self) -> list[str]:
+        """The plugins that failed, and the names that can't be used because two claim them."""
+        claims: dict[tuple[str, str], list[Entry]] = {}
+        for entry in self.entries:
+            claims.setdefault((entry.component.kind, entry.component.name), []).append(entry)
+        return [*self.failures.values(), *(_clash(c) for c in claims.values() if len(c) > 1)]
 
     def all(self, interface: type[C]) -> list[type[C]]:
         """Every component that implements an interface."""
@@ -73,8 +87,7 @@ class Registry:
         offered = [e for e in self.entries if issubclass(e.component, interface)]
         matches = [e for e in offered if e.component.name == name]
         if len(matches) > 1:
-            origins = " and by ".join(e.origin for e in matches)
-            raise PluginError(f"the {kind} '{name}' is registered by {origins}. Rename one.")
+            raise PluginError(_clash(matches))
         if not matches:
             advice = suggest(name, (e.component.name for e in offered))
             raise PluginError(
@@ -87,9 +100,25 @@ class Registry:
         origins = (e.origin for e in self.entries if e.component is component)
         return next(origins, component.__module__)
 
-    def describe(self, component: Component) -> str:
+    def describe(self, component: Component | type[Component]) -> str:
         """How error messages refer to a component."""
-        return f"the {component.kind} '{component.name}' from {self.origin(type(component))}"
+        origin = self.origin(component if isinstance(component, type) else type(component))
+        return f"the {component.kind} '{component.name}' from {origin}"
+
+
+def explain(error: BaseException) -> str:
+    """A plugin's exception on one line, with the first place outside pdiff that it came through."""
+    places = (
+        f" ({frame.f_code.co_filename}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _MACHINERY
+    )
+    return f"{type(error).__name__}: {error}{next(places, '')}"
+
+
+def _clash(entries: list[Entry]) -> str:
+    component, origins = entries[0].component, " and by ".join(e.origin for e in entries)
+    return f"the {component.kind} '{component.name}' is registered by {origins}. Rename one."
 
 
 def _components_of(plugin: object) -> list[type[Component]]:
@@ -106,6 +135,8 @@ def _components_of(plugin: object) -> list[type[Component]]:
             raise TypeError(f"{component!r} implements none of pdiff's interfaces")
         if missing := ", ".join(sorted(component.__abstractmethods__)):
             raise TypeError(f"{component.__name__} does not implement {missing}")
+        if not issubclass(component.Options, Options):
+            raise TypeError(f"{component.__name__}.Options must subclass pdiff.Options")
     return components
 
 
@@ -114,8 +145,10 @@ def _is_component(value: object) -> bool:
 
 
 def _defined_in(module: object) -> list[type[Component]]:
-    name = getattr(module, "__name__", None)
-    own = [c for _, c in inspect.getmembers(module, _is_component) if c.__module__ == name]
+    """A package also offers what it imports from its own modules. A leading _ hides a class."""
+    package = f"{getattr(module, '__name__', None)}."
+    public = [c for name, c in inspect.getmembers(module, _is_component) if name[0] != "_"]
+    own = [c for c in public if f"{c.__module__}.".startswith(package)]
     return [c for c in own if not (inspect.isabstract(c) and c.__subclasses__())]
 
 

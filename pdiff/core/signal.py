@@ -70,10 +70,10 @@ class Signal(Part):
         """The (K, h, w) that `prepare` gives. Override it if a trial on blank frames won't do."""
         training = self.training
         with torch.no_grad():
-            channels, height, width = (
-                self.eval().prepare(Window.blank(self.setup, self.span))[0].shape
-            )
+            values = self.eval().prepare(Window.blank(self.setup, self.span))
         self.train(training)
+        channels, height, width = (1, 1, 1, *values.shape)[-3:]
+        self.require_shape(values, (1, channels, height, width))
         return channels, height, width
 
     @property

@@ -65,6 +65,17 @@ def parse_document(text: bytes | str, source: str) -> Document:
     return Document(node and reader.convert(node, ()), reader.places)
 
 
+def yaml_text(value: Any) -> str:
+    """YAML that `parse_document` reads back as the same value."""
+    return yaml.dump(value, Dumper=_Writer, sort_keys=False, allow_unicode=True)
+
+
+class _Writer(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        mistakable = tag.endswith(":str") and _scalar(value) != value
+        return super().represent_scalar(tag, value, "'" if mistakable else style)
+
+
 def _depths(text: bytes | str) -> Iterator[int]:
     depth = 0
     for event in yaml.parse(text, yaml.SafeLoader):

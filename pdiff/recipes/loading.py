@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pdiff.errors import RecipeError, suggest
 from pdiff.recipes.document import Document, read_document
 from pdiff.recipes.finding import recipe_path
-from pdiff.recipes.merging import Overrides, apply_overrides, overlay
+from pdiff.recipes.merging import Overrides, apply_overrides, assign, overlay
 from pdiff.recipes.schema import Recipe
 
 MAX_FILES = 32
@@ -63,13 +63,28 @@ class _Resolver:
         document = Document({})
         for parent in _parents(extends, path.parent):
             document = overlay(document, self.resolve(parent, (*descendants, path.resolve())))
-        document = overlay(document, own)
+        document = _changed(overlay(document, Document({}, {(): str(path)})), own)
         if sizes.value is None:
             return document
         if not (isinstance(sizes.value, dict) and all(map(_is_mapping, sizes.value.values()))):
             raise RecipeError(f"{sizes.place(())}: sizes: give a mapping of changes for each name.")
         self.sizes |= set(sizes.value)
-        return overlay(document, sizes.pop(self.size)) if self.size in sizes.value else document
+        return _changed(document, sizes.pop(self.size)) if self.size in sizes.value else document
+
+
+def _changed(document: Document, changes: Document) -> Document:
+    """Lay a file's keys over a recipe, one by one. A dotted key is short for nested ones."""
+    for dotted, value in changes.value.items():
+        keys, place = tuple(dotted.split(".")), changes.place((dotted,))
+        if keys[0] not in Recipe.model_fields:
+            advice = suggest(keys[0], [*Recipe.model_fields, "extends", "sizes"])
+            raise RecipeError(f"{place}: {dotted}: unknown key '{keys[0]}'. {advice}")
+        # A section whose lines are all commented out changes nothing.
+        if value is not None or len(keys) > 1:
+            document = assign(document, keys, value, place)
+            inner = {(*keys, *k[1:]): at for k, at in changes.places.items() if k[:1] == (dotted,)}
+            document.places |= inner
+    return document
 
 
 def _is_mapping(value: Any) -> bool:

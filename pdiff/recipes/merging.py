@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pdiff.errors import RecipeError
-from pdiff.recipes.document import MAX_DEPTH, Document, parse_document
+from pdiff.recipes.document import MAX_DEPTH, Document, Keys, parse_document
 
 Overrides = Iterable[str] | Mapping[str, Any]
 """Texts such as "train.steps=500", or a mapping of such keys to values."""
@@ -30,17 +30,21 @@ def overlay(base: Document, change: Document) -> Document:
     return Document(merge(base.value, change.value), base.places | change.places)
 
 
+def assign(document: Document, keys: Keys, value: Any, place: str) -> Document:
+    """Merge one value in at a path of keys. `place` is where it was written."""
+    if len(keys) > MAX_DEPTH:
+        raise RecipeError(f"{place[:200]}: this goes deeper than the limit of {MAX_DEPTH} levels.")
+    for key in reversed(keys):
+        value = {key: value}
+    starts = (keys[:length] for length in range(1, len(keys) + 1))
+    new = [start for start in starts if start == keys or start not in document.places]
+    return overlay(document, Document(value, dict.fromkeys(new, place)))
+
+
 def apply_overrides(document: Document, overrides: Overrides) -> Document:
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse, overrides)
     for dotted, value in pairs:
-        keys = tuple(dotted.split("."))
-        if len(keys) > MAX_DEPTH:
-            raise RecipeError(f"--set goes deeper than the limit of {MAX_DEPTH} levels.")
-        for key in reversed(keys):
-            value = {key: value}
-        starts = (keys[:length] for length in range(1, len(keys) + 1))
-        new = [start for start in starts if start == keys or start not in document.places]
-        document = overlay(document, Document(value, dict.fromkeys(new, f"--set {dotted}")))
+        document = assign(document, tuple(dotted.split(".")), value, f"--set {dotted}")
     return document
 
 

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-import yaml
 from pydantic import (
     BeforeValidator,
     Field,
@@ -17,6 +16,7 @@ from pdiff.core.choice import Choice
 from pdiff.core.component import Options
 from pdiff.core.interfaces import Model
 from pdiff.errors import suggest
+from pdiff.recipes.document import yaml_text
 
 T = TypeVar("T")
 
@@ -184,4 +184,4 @@ class Recipe(Options):
 
     def to_yaml(self) -> str:
         """Every setting, defaults included."""
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        return yaml_text(self.model_dump(mode="json"))

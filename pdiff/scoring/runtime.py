@@ -74,5 +74,7 @@ class Runtime:
             own = replace(clips, random=copy(clips.random))
             with autocast(self.precision, self.device):
                 maps[name] = self.network.models[name].errors(own, wanted)
+            for error in maps[name].values():
+                self.network.models[name].require_shape(error, (len(clips), *error.shape[-2:]))
         self._seconds_until_compiling -= time.monotonic() - started
         return {name: maps[str(term.model)][term.map] for name, term in self.network.terms.items()}

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import torch
 from torch import nn
 
 import pdiff
@@ -35,7 +36,7 @@ class Restless(pdiff.Condition):
 
 
 class Slow(pdiff.Condition):
-    """A cached signal. Each process notes in the file TALLY how many frames it worked out."""
+    """A cached signal. The file TALLY gets a dot for each frame worked out for training."""
 
     cached = True
 
@@ -43,9 +44,10 @@ class Slow(pdiff.Condition):
         gain: float = 1
 
     def prepare(self, window):
-        with Path(os.environ["TALLY"]).open("a") as tally:
-            print(len(window.frames), file=tally)
-        print(f"Working out {len(window.frames)} frames", file=sys.stderr)
+        scoring, on_trial = torch.is_inference_mode_enabled(), len(window.frames) == 1
+        if not (scoring or on_trial):
+            with Path(os.environ["TALLY"]).open("a") as tally:
+                tally.write("." * len(window.frames))
         return window.frames[:, -1] * self.options.gain
 
 

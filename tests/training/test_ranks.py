@@ -92,8 +92,7 @@ def test_two_launchers_fill_the_cache_once_and_one_writes(normal_footage, tmp_pa
     main, other = launch_twice([tmp_path] * 2, "--data", normal_footage, *slow, *sets, **variables)
     assert "cpu x 2, bf16" in main.stderr
     assert (main.stdout, other.stdout) == ("model\n", "")
-    batches = [int(count) for count in (tmp_path / "tally").read_text().split() if count != "1"]
-    assert sum(batches) == 120
+    assert len((tmp_path / "tally").read_text()) == 120
     assert len((tmp_path / "model/log.jsonl").read_text().splitlines()) == 2
     assert len(list(tmp_path.glob("model/trackers/events*"))) == 1
 

@@ -141,7 +141,7 @@ def test_a_long_run_says_so_before_its_cache_is_filled(
         train(normal_footage, tmp_path / "model", SLOW | {"train.steps": 10**10})
     warning = r"Warning: Training will take about [\d,.]+ days, after .* to fill its cache"
     assert re.search(warning, capsys.readouterr().err)
-    assert sum(map(int, slow_signal.read_text().split())) < 10
+    assert not slow_signal.exists()
 
 
 def test_a_long_run_says_so_before_much_footage_is_decoded(
@@ -161,14 +161,12 @@ def test_a_cache_serves_until_its_options_change(slow_signal, normal_footage, tm
     def frames_cached(name, overrides):
         slow_signal.write_text("")
         train(normal_footage, tmp_path / name, SLOW | overrides)
-        return len(list(tmp_path.glob("cache/*.f16"))), slow_signal.read_text().count("16\n")
+        return len(slow_signal.read_text())
 
-    files, first = frames_cached("first", {})
-    again = frames_cached("again", {})
-    assert (files, again[0]) == (1, 1)
-    assert again[1] < first
+    assert frames_cached("first", {}) == 120
+    assert frames_cached("again", {}) == 0
     assert model_in(tmp_path / "again") == model_in(tmp_path / "first")
-    assert frames_cached("other", {"models.pixels.conditions.slow.gain": 2}) == (2, first)
+    assert frames_cached("other", {"models.pixels.conditions.slow.gain": 2}) == 120
 
 
 def test_a_dry_run_tells_and_writes_nothing(normal_footage, tmp_path, monkeypatch, cli):

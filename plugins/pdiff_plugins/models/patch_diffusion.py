@@ -94,12 +94,13 @@ class PatchDiffusion(pdiff.Model):
             return tiling.merge(self._denoise(tiling.split(noisy), levels, guidance))
 
         estimate = self.sampler.sample(predict, observed, clips.random)
+        self.sampler.require_shape(estimate, observed.shape)
         estimate, observed = self.target.comparable(estimate), self.target.comparable(observed)
-        maps = {
-            name: compare(estimate, observed) * tiling.covered
-            for name, compare in zip(self.options.errors, self.comparisons, strict=True)
-            if name in wanted
-        }
+        maps = {}
+        for name, compare in zip(self.options.errors, self.comparisons, strict=True):
+            if name in wanted:
+                compare.require_shape(error := compare(estimate, observed), tiling.covered.shape)
+                maps[name] = error * tiling.covered
         for name, given in guidance.items():
             if name in wanted and given.residual is not None:
                 residual = functional.interpolate(given.residual.float(), self.size, mode="area")
@@ -108,7 +109,10 @@ class PatchDiffusion(pdiff.Model):
 
     def _observe(self, clips: pdiff.Clips, cropper: pdiff.Cropper) -> tuple[Tensor, pdiff.Corners]:
         observed = self.target.observe(clips)
-        return observed, cropper.corners(self.target.activity(observed), self.size, clips.random)
+        corners = cropper.corners(self.target.activity(observed), self.size, clips.random)
+        for values in corners:
+            cropper.require_shape(values, corners.clip.shape[:1])
+        return observed, corners
 
     def _guide(
         self, clips: pdiff.Clips, corners: pdiff.Corners, scored: Collection[str] = ()

@@ -1,0 +1,93 @@
+"""Writes docs/reference.md from the code. `make reference` runs it."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer.main
+
+from pdiff.cli import app
+from pdiff.core.component import Options
+from pdiff.core.registry import registry
+from pdiff.files import write_text
+from pdiff.recipes.describing import describe_options
+from pdiff.recipes.schema import Recipe
+
+DISTRIBUTION = "pdiff-vad"
+_OPENING = """\
+# Reference
+
+Every [command](#commands), [recipe key](#recipe-keys) and built-in [component](#components).
+`make reference` writes this page from the code, so change the docstrings and not the page."""
+
+
+def reference() -> str:
+    blocks = [
+        _OPENING,
+        "## Commands",
+        *_commands(typer.main.get_command(app), "pdiff"),
+        "## Recipe keys",
+        "[Recipes](recipes.md) explains `extends`, `sizes` and how components are named.",
+        *_options(Recipe),
+        "## Components",
+        *_components(),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _commands(command: Any, path: str) -> Iterator[str]:
+    if hasattr(command, "commands"):
+        for name, inner in command.commands.items():
+            yield from _commands(inner, f"{path} {name}")
+    elif not command.hidden:
+        yield f"### {path}"
+        yield command.help
+        rows = [_parameter(parameter) for parameter in command.params]
+        yield from _table(("argument", "default", "meaning"), rows)
+
+
+def _parameter(parameter: Any) -> tuple[str, str, str]:
+    value = parameter.metavar or parameter.name.upper()
+    if parameter.param_type_name == "option":
+        flags = " / ".join([*parameter.opts, *parameter.secondary_opts])
+        value = flags if parameter.is_flag else f"{flags} {value}"
+    default = "" if parameter.default is None or parameter.default is False else parameter.default
+    shown = "required" if parameter.required else _code("on" if default is True else str(default))
+    return _code(value), shown, parameter.help or ""
+
+
+def _components() -> Iterator[str]:
+    for kind, entries in registry().by_kind().items():
+        built_in = [entry.component for entry in entries if entry.origin == DISTRIBUTION]
+        yield from [f"### Kind: {kind}"] if built_in else []
+        for component in built_in:
+            yield f"#### `{component.name}`"
+            yield component.summary()
+            yield from _options(component.Options)
+
+
+def _options(options: type[Options]) -> Iterator[str]:
+    rows = [
+        (_code(key), values, _code(default) or "required", description)
+        for key, values, default, description in describe_options(options)
+    ]
+    return _table(("key", "values", "default", "meaning"), rows)
+
+
+def _table(header: Sequence[str], rows: Sequence[Iterable[str]]) -> Iterator[str]:
+    if rows:
+        lines = [header, ["---"] * len(header), *rows]
+        yield "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
+
+
+def _cell(text: str) -> str:
+    return text.replace("|", r"\|")
+
+
+def _code(text: str) -> str:
+    return text and f"`{text}`"
+
+
+if __name__ == "__main__":
+    write_text(Path(sys.argv[1]), reference())

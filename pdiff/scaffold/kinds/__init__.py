@@ -1,0 +1,1 @@
+"""What `pdiff plugins new` starts from. Each module is named for its kind."""

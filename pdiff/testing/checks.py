@@ -1,0 +1,175 @@
+"""The contract that all parts share."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from pdiff.core.choice import Choice
+from pdiff.core.component import Component, Options
+from pdiff.core.condition import Condition
+from pdiff.core.part import Part, Setup
+from pdiff.core.registry import explain, registry
+from pdiff.errors import PluginError
+from pdiff.footage.dataset import Dataset
+from pdiff.network.folder import write_tensors
+from pdiff.network.hardware import autocast
+from pdiff.recipes.document import Document, parse_document, yaml_text
+from pdiff.recipes.loading import validate
+from pdiff.testing.datasets import check_dataset
+from pdiff.testing.footage import CLIPS, Film
+from pdiff.testing.rigs import RIGS, Rig
+from pdiff.testing.verdicts import Breach, ContractError, Outputs, require, require_same
+
+SETUPS = (
+    Setup(channels=3, height=64, width=96, history=4, cameras=2, patch=32),
+    Setup(channels=1, height=64, width=48, history=6, cameras=1, patch=16),
+)
+
+
+def check(
+    component: type[Component],
+    options: Mapping[str, Any] | None = None,
+    *,
+    setup: Setup | None = None,
+    fit: bool = True,
+    device: str = "cpu",
+    root: str | Path | None = None,
+) -> None:
+    """Raise `ContractError` if a component, with these options, breaks its contract.
+
+    A part is tried on generated colour and grey footage, or else on footage of this `setup`.
+    `fit=False` spares a download of pretrained weights. `root` is a sample for a data set reader.
+    """
+    culprit = registry().describe(component)
+    choice = Choice(component, validate(component.Options, Document(dict(options or {}))))
+    try:
+        _check_options(choice.options)
+        if issubclass(component, Dataset):
+            check_dataset(component, None if root is None else Path(root))
+        rigs = [rig for interface, rig in RIGS.items() if issubclass(component, interface)]
+        for rig in rigs:
+            for own in [setup] if setup else SETUPS:
+                with torch.random.fork_rng(devices=[]):
+                    _Trial(rig, choice, Film.shoot(own, torch.device(device)), fit).run()
+    except Breach as breach:
+        raise ContractError(f"As tried, {culprit} {breach}.") from None
+    except PluginError as error:
+        raise ContractError(str(error)) from error
+    except Exception as error:
+        raise ContractError(f"As tried, {culprit} failed: {explain(error)}") from error
+
+
+def _check_options(options: Options) -> None:
+    text = yaml_text(options.model_dump(mode="json"))
+    reread = validate(type(options), parse_document(text, "its saved options"))
+    require(reread == options, "has options that change when they are saved as YAML")
+
+
+class _Trial:
+    def __init__(self, rig: Rig, choice: Choice[Any], film: Film, fit: bool) -> None:
+        self._rig, self._choice, self._film, self._fit = rig, choice, film, fit
+        self._part = self._build(seed=0)
+
+    def run(self) -> None:
+        self._seed_decides_the_weights()
+        self._train_a_little()
+        outputs = self._outputs(self._part, self._film)
+        require(
+            all(v.isfinite().all() for v in outputs.values()), "gives values that aren't finite"
+        )
+        require_same(
+            self._outputs(self._part, self._film),
+            outputs,
+            "gives another result when run again. Draw from `random`, and keep no state in eval",
+        )
+        if isinstance(self._part, Condition):
+            self._blind_to_the_target(outputs)
+        self._independent_of_the_batch(outputs)
+        self._survives_saving(outputs)
+        self._learns()
+        with autocast("bf16", self._film.pixels.device):
+            halved = self._outputs(self._part, self._film)
+        require(all(v.isfinite().all() for v in halved.values()), "is not finite in bf16")
+
+    def _build(self, seed: int) -> Part:
+        torch.manual_seed(seed)
+        part: Part = self._rig.build(self._choice, self._film.setup)
+        return part.to(self._film.pixels.device).eval()
+
+    @torch.no_grad()
+    def _outputs(self, part: Part, film: Film, *chosen: int) -> Outputs:
+        outputs = self._rig.run(part.eval(), film.clips(chosen or range(CLIPS)))
+        for name, values in outputs.items():
+            require(len(values) == (len(chosen) or CLIPS), f"gives {name} for another batch size")
+        return outputs
+
+    def _seed_decides_the_weights(self) -> None:
+        again = self._build(seed=0).state_dict()
+        require_same(again, self._part.state_dict(), "starts from other weights with the same seed")
+
+    @torch.no_grad()
+    def _train_a_little(self) -> None:
+        """Fit it, and move its weights, since a layer that starts at zero would hide any fault."""
+        for part in reversed(list(self._part.modules())):
+            if self._fit and isinstance(part, Part):
+                part.fit([self._film.clips(), self._film.clips([1])])
+        for weight in self._trainable().values():
+            weight += 0.02 * torch.randn_like(weight)
+        if self._trainable():
+            self._rig.objective(self._part.train(), self._film.clips())
+
+    def _blind_to_the_target(self, outputs: Outputs) -> None:
+        other = self._outputs(self._part, self._film.with_another_future())
+        require_same(
+            _of_clip(other, 0),
+            _of_clip(outputs, 0),
+            "sees the target frame. One clip's target is the next one's history, so never mix a "
+            "batch's rows",
+        )
+
+    def _independent_of_the_batch(self, outputs: Outputs) -> None:
+        for clip in (CLIPS - 1, 0):
+            require_same(
+                self._outputs(self._part, self._film, clip),
+                _of_clip(outputs, clip),
+                "gives another result for a clip alone than in a batch",
+            )
+
+    def _survives_saving(self, outputs: Outputs) -> None:
+        opened = self._build(seed=1)
+        with tempfile.TemporaryDirectory() as folder:
+            write_tensors(Path(folder, "weights"), self._part.state_dict())
+            saved = safetensors.torch.load(Path(folder, "weights").read_bytes())
+        sizes = [{k: v.shape for k, v in state.items()} for state in (saved, opened.state_dict())]
+        require(sizes[0] == sizes[1], "makes or resizes weights outside its constructor")
+        opened.load_state_dict(saved)
+        require_same(
+            self._outputs(opened, self._film),
+            outputs,
+            "gives another result once saved and loaded. Keep all state in parameters and buffers",
+        )
+
+    def _learns(self) -> None:
+        if not (weights := self._trainable()):
+            return
+        objective = self._rig.objective(self._part.train(), self._film.clips())
+        if objective.requires_grad:
+            objective.backward()
+        for name, weight in weights.items():
+            require(
+                weight.grad is not None,
+                f"has a weight, {name}, that gets no gradient. Use it outside `prepare`, or freeze "
+                "it with requires_grad_(False)",
+            )
+            require(weight.grad is None or weight.grad.isfinite().all(), f"makes {name} NaN")
+
+    def _trainable(self) -> dict[str, torch.nn.Parameter]:
+        return {name: p for name, p in self._part.named_parameters() if p.requires_grad}
+
+
+def _of_clip(outputs: Outputs, clip: int) -> Outputs:
+    return {name: values[clip : clip + 1] for name, values in outputs.items()}

@@ -1,0 +1,2 @@
+extends: fast
+models.pixels.conditions.outline: {type: edges, gain: 8}
