@@ -69,7 +69,9 @@ class _Resolver:
         if not (isinstance(sizes.value, dict) and all(map(_is_mapping, sizes.value.values()))):
             raise RecipeError(f"{sizes.place(())}: sizes: give a mapping of changes for each name.")
         self.sizes |= set(sizes.value)
-        return _changed(document, sizes.pop(self.size)) if self.size in sizes.value else document
+        if self.size is None or self.size not in sizes.value:
+            return document
+        return _changed(document, sizes.pop(self.size))
 
 
 def _changed(document: Document, changes: Document) -> Document:

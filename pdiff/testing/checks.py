@@ -118,7 +118,7 @@ class _Trial:
             if self._fit and isinstance(part, Part):
                 part.fit([self._film.clips(), self._film.clips([1])])
         for weight in self._trainable().values():
-            weight += 0.02 * torch.randn_like(weight)
+            weight.add_(torch.randn_like(weight), alpha=0.02)
         if self._trainable():
             self._rig.objective(self._part.train(), self._film.clips())
 

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 from accelerate import Accelerator
+from accelerate.utils import broadcast
 from torch import Tensor
 
 from pdiff.network.network import Network
@@ -89,6 +90,9 @@ class Trainer:
         self.accelerator.unwrap_model(self._module, keep_fp32_wrapper=False)
         self.network.load_state_dict(self._average, strict=False)
         self.network.zero_grad()
+        # Running statistics are shared before each step, so the last one's still differ.
+        for buffer in self.network.buffers() if self.accelerator.num_processes > 1 else ():
+            buffer.copy_(broadcast(buffer.contiguous()))
 
     def state(self) -> dict[str, Tensor]:
         state = {f"network/{name}": value for name, value in self.network.state_dict().items()}

@@ -53,7 +53,8 @@ class PatchDiffusion(pdiff.Model):
         self.sampler = options.sampler.build(setup, self.schedule)
         self.train_cropper = options.train_cropper.build(setup)
         self.score_cropper = options.score_cropper.build(setup)
-        self.comparisons = nn.ModuleList(error.build(setup) for error in options.errors.values())
+        self.error_maps = {name: error.build(setup) for name, error in options.errors.items()}
+        self.comparisons = nn.ModuleList(self.error_maps.values())
 
     @property
     def maps(self) -> tuple[str, ...]:
@@ -97,7 +98,7 @@ class PatchDiffusion(pdiff.Model):
         self.sampler.require_shape(estimate, observed.shape)
         estimate, observed = self.target.comparable(estimate), self.target.comparable(observed)
         maps = {}
-        for name, compare in zip(self.options.errors, self.comparisons, strict=True):
+        for name, compare in self.error_maps.items():
             if name in wanted:
                 compare.require_shape(error := compare(estimate, observed), tiling.covered.shape)
                 maps[name] = error * tiling.covered
