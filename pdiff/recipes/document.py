@@ -59,10 +59,21 @@ def parse_document(text: bytes | str, source: str) -> Document:
         node = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise RecipeError(f"{source}:{line}: this is not valid YAML: {error.problem}.") from error
+        problem = f"{source}:{line}: this is not valid YAML: {error.problem}."
+        raise RecipeError(problem + _invisible_cause(text)) from error
     except yaml.YAMLError as error:
         raise RecipeError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
     return Document(node and reader.convert(node, ()), reader.places)
+
+
+def _invisible_cause(text: bytes | str) -> str:
+    """Text pasted from a page often holds white space that looks right and isn't."""
+    decoded = text if isinstance(text, str) else text.decode(errors="replace")
+    for number, line in enumerate(decoded.splitlines(), 1):
+        for character, name in (("\t", "tab"), ("\xa0", "non-breaking space")):
+            if character in line:
+                return f" Line {number} holds a {name}: use plain spaces."
+    return ""
 
 
 def yaml_text(value: Any) -> str:

@@ -165,6 +165,7 @@ def laughs():
         (MINE.encode("cp1252"), "Save it as UTF-8"),
         ("", "must hold a mapping"),
         ("- fast", "must hold a mapping"),
+        (MINE.replace("extends: ", "extends:\xa0"), "Line 1 holds a non-breaking space"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )
