@@ -5,6 +5,7 @@ from urllib.parse import quote, unquote
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*://)?(?:(?P<login>.*)@)?(?P<rest>.*)", re.DOTALL)
 _HOST_THEN_PATH = re.compile(r"(\[[^\]]*\]|[^:/@]*)(:\d+)?[/?]")
+_AT_IN_SETTING = re.compile(r"(?:.*@)?([\w.-]+)(?::\d+)?[/?].*=")
 # Cameras put passwords under any name, in the query and in the path. Only these names are shown.
 _HARMLESS = {"action", "camera", "channel", "profile", "resolution", "src", "stream", "subtype"}
 _SETTING = re.compile(r"([^/?&;=]*)=([^&]*)")
@@ -23,9 +24,8 @@ def redacted(text: str) -> str:
         shown = setting[1].lower() in _HARMLESS and setting[2].isalnum()
         return setting[0] if shown else f"{setting[1]}=***"
 
-    if (login := parts["login"]) and "=" in login and (host := _HOST_THEN_PATH.match(login)):
-        # The @ may be inside a setting's value, and then what follows it is secret too.
-        return f"{parts['scheme'] or ''}{host[1]}/***"
+    if in_setting := _AT_IN_SETTING.match(parts["login"] or ""):
+        return f"{parts['scheme'] or ''}{in_setting[1]}/***"  # What follows the @ is secret too.
     return (parts["scheme"] or "") + _SETTING.sub(hidden, parts["rest"])
 
 
@@ -34,9 +34,6 @@ def with_login_escaped(url: str) -> str:
     parts = _URL.fullmatch(url)
     assert parts
     login = parts["login"]
-    if login is None or _HOST_THEN_PATH.match(login):
-        return url
-    host, colon, _ = login.partition("@")[2].partition("/")
-    if colon and re.fullmatch(r"[\w-]+(\.[\w-]+)+(:\d+)?", host):  # The last @ is in the path.
+    if login is None or _HOST_THEN_PATH.match(login) or _AT_IN_SETTING.match(login):
         return url
     return f"{parts['scheme']}{quote(unquote(login), safe=':')}@{parts['rest']}"

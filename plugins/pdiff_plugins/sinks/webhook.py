@@ -33,7 +33,7 @@ class Webhook(pdiff.Sink):
                 raise ValueError
         except ValueError:
             raise pdiff.PdiffError(
-                "A webhook is a URL such as https://HOST/PATH, with any / ? # in a password escaped."
+                "A webhook is a URL such as https://HOST/PATH. Escape any / ? # in a password."
             ) from None
         login, _, host = parts.netloc.rpartition("@")
         self._url = quote(parts._replace(netloc=host).geturl(), safe="%/:=&?~#+!$,;'@()*[]")

@@ -1,0 +1,44 @@
+"""Servers on loopback, and waiting for what they bring about."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+PATIENCE = 120
+
+
+def wait_for(condition):
+    """The limit only keeps a failing test from hanging."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.02)
+
+
+@contextmanager
+def receiver(statuses=(), hold=None):
+    """A webhook's other end. It answers `statuses` and then 200, once `hold` is set."""
+    statuses = list(statuses)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            server.posts.append((self.path, self.headers, json.loads(body)))
+            if hold:
+                hold.wait(PATIENCE)
+            self.send_response(statuses.pop(0) if statuses else 200)
+            self.send_header("Location", "/moved")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.host = [], f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
