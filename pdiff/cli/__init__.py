@@ -39,6 +39,8 @@ app.add_typer(plugins.app, name="plugins")
 
 
 def main() -> None:
+    # Listings hold σ and λ, which a pipe on Windows can't encode.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="pdiff")
     except (PdiffError, OSError) as error:
