@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from pdiff.errors import ModelError
-from pdiff.footage import FrameReader, find_videos
+from pdiff.footage import find_videos
 from pdiff.network.folder import load_model
 from pdiff.network.network import Network
 from pdiff.recipes import load_recipe
-from pdiff.scoring.calibration import Stretch, fit_calibration, measure_stretches
+from pdiff.scoring.calibration import Normal, fit_calibration
 from pdiff.scoring.detector import Detector
+from pdiff.scoring.recalibration import normal_videos
 
 
 def open_as(
@@ -23,7 +24,7 @@ def open_as(
         raise ModelError("rescore changes the network, so its weights don't fit.") from error
     detector = Detector(network, card, device)
     if _scales_are_stale(network, trained):
-        card.calibration = fit_calibration(network, _measure(detector, normal, fps))
+        card.calibration = fit_calibration(detector.runtime, _first_videos(detector, normal, fps))
     return detector
 
 
@@ -37,11 +38,10 @@ def _scales_are_stale(network: Network, trained: Network) -> bool:
     return False
 
 
-def _measure(detector: Detector, normal: Path, fps: float | None) -> list[Stretch]:
+def _first_videos(detector: Detector, normal: Path, fps: float | None) -> list[Normal]:
     """Whole training videos, up to the recipe's count of frames."""
-    stretches: list[Stretch] = []
-    for video in find_videos(normal, split="train", fps=fps):
-        if sum(len(s.values) for s in stretches) < detector.recipe.calibration.frames:
-            frames = FrameReader(video, detector.preparation)
-            stretches += measure_stretches(detector.runtime, frames, False, lambda _: None)
-    return stretches
+    chosen: list[Normal] = []
+    for video in normal_videos(detector, find_videos(normal, split="train", fps=fps)):
+        if sum(earlier.frames for earlier in chosen) < detector.recipe.calibration.frames:
+            chosen.append(video._replace(unseen=False))
+    return chosen

@@ -13,7 +13,7 @@ from pdiff.files import write_text
 from pdiff.network.folder import RECIPE
 from pdiff.sweeps import worker
 from pdiff.sweeps.plan import Cell
-from pdiff.sweeps.worker import DONE, FAILURE, Order
+from pdiff.sweeps.worker import DONE, FAILURE, INTERRUPTED, Order
 
 
 def is_done(cell: Cell) -> bool:
@@ -56,6 +56,8 @@ def _run_model(cells: list[Cell], jobs: int, device: str | None, plugins: Sequen
         plugins=list(plugins),
     )
     status = _launch(order, jobs)
+    if status == INTERRUPTED:
+        return
     unfinished = [cell.results / FAILURE for cell in cells if not is_done(cell)]
     for failure in unfinished:
         if not failure.exists():

@@ -12,6 +12,7 @@ from pdiff.errors import PdiffError
 from pdiff.files import write_json, write_text
 
 DONE, FAILURE = "done.json", "failure.txt"
+INTERRUPTED = 130
 
 
 class Order(BaseModel):
@@ -71,7 +72,7 @@ def main() -> None:
         work(order)
     except (Interrupted, KeyboardInterrupt) as stop:
         say(str(stop))
-        sys.exit(130)
+        sys.exit(INTERRUPTED)
     except (PdiffError, OSError) as error:
         _blame(order.results, str(error))
     except Exception as error:

@@ -14,12 +14,11 @@ class Squared(pdiff.ErrorMap):
         return (estimate - observed).square_().mean(1)
 
 
-class Excess(pdiff.ErrorMap):
-    """The square of how much longer the observed vector is than the estimate."""
+class Distance(pdiff.ErrorMap):
+    """The length of the difference across channels, which a few wild pixels sway less."""
 
     def forward(self, estimate: Tensor, observed: Tensor) -> Tensor:
-        lengths = [values.square().sum(1).sqrt_() for values in (observed, estimate)]
-        return (lengths[0] - lengths[1]).relu_().square_()
+        return (estimate - observed).square_().sum(1).sqrt_()
 
 
 class SSIM(pdiff.ErrorMap):

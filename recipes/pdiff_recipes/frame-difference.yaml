@@ -7,5 +7,5 @@ score:
   batch: 16
 
 sizes:
-  reduced: {footage: {size: 128}, score: {terms: {main: {window: 8}}}}
-  tiny: {footage: {size: 32}, score: {terms: {main: {window: 4}}}}
+  reduced: {footage: {size: 128}}
+  tiny: {footage: {size: 32}}

@@ -28,11 +28,11 @@ sizes:
     models:
       main:
         patch: 32
-        conditions: {appearance: {widths: [16, 32, 32], attention: []}}
-        denoiser: {widths: [16, 32, 32], attention: []}
+        conditions: {appearance: {widths: [16, 32, 32, 64], attention: []}}
+        denoiser: {widths: [16, 32, 32, 64], attention: []}
         schedule: {prediction: sample}
-    train: {steps: 1500, batch: 2, learning_rate: 2e-3, warmup: 50, decay: 0.5, clip: 1, ema: 0.99}
-    score: {batch: 4}
+    train: {steps: 1250, batch: 4, learning_rate: 5e-3, warmup: 50, decay: 0.5, clip: 1, ema: 0.99}
+    score: {batch: 4, compile: false}
   tiny:
     footage: {size: 32}
     models:
