@@ -72,3 +72,7 @@ from .scoring.detector import Scores as Scores
 from .scoring.recalibration import calibrate as calibrate
 from .scoring.scorer import FrameScore as FrameScore
 from .training.run import train as train
+from .core.filters import blur as blur
+from .core.filters import box_mean as box_mean
+from .core.filters import dilate as dilate
+from .core.filters import shrink as shrink

@@ -1,6 +1,6 @@
 """The base of the components that make up a network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -39,10 +39,11 @@ class Part(Component, nn.Module):
         super().__init__(options)
         self.setup = setup
 
-    def fit(self, sample: Sequence["Clips"]) -> None:
+    def fit(self, sample: Iterable["Clips"]) -> None:
         """Load pretrained weights, or measure batches of normal clips, once before training.
 
-        The parts inside this one have been fitted already.
+        `sample` has up to a few thousand clips, in random order, and can be read many times. The
+        parts inside this one have been fitted already.
         """
 
     def require_shape(self, given: Tensor, expected: Sequence[int]) -> None:

@@ -1,6 +1,6 @@
 """Everything in a recipe that has weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import torch
@@ -60,7 +60,7 @@ class Network(nn.Module):
         stages = [*self.parts(Denoiser), *self.parts(Condition)]
         return [stage for stage in stages if any(p.requires_grad for p in stage.parameters())]
 
-    def fit(self, sample: Sequence[Clips]) -> None:
+    def fit(self, sample: Iterable[Clips]) -> None:
         with torch.no_grad():
             for part in self.parts(Part):
                 part.fit(sample)

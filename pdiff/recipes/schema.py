@@ -111,10 +111,13 @@ class Term(Options):
     """Take the worst window of this many pixels a side. Null takes the whole frame's mean."""
     transform: Literal["none", "sqrt", "log"] = "none"
     """Applied to the pooled error. `log` gives a negative PSNR, up to scale."""
-    scale: Literal["none", "quantile", "range"] = "none"
-    """Map normal footage's median and 95th percentile, or its extremes, to 0 and 1."""
+    scale: Literal["none", "quantile", "range", "peak"] = "none"
+    """What of normal footage becomes 0 and 1: its median and 95th percentile, its extremes, or
+    zero and its highest."""
     least_spread: PositiveFloat = 1e-9
     """The least distance between those two, so that a quiet scene doesn't magnify nothing."""
+    onset: float | None = None
+    """Count only what the scaled term has above this."""
 
 
 class ScoreSettings(Options):
@@ -122,8 +125,10 @@ class ScoreSettings(Options):
 
     terms: Named[Term] = {}
     """Summed to give the score. Default: the first map of each model."""
-    median: NonNegativeInt = 0
-    """Each term becomes its median over this many working frames to either side."""
+    despike: bool = False
+    """Take each place's median over three frames, which removes one-frame glitches."""
+    map_smoothing: NonNegativeFloat = 0
+    """The σ of a Gaussian over time at each place, in working frames."""
     smoothing: NonNegativeFloat = 0
     """The σ of a Gaussian over the score, in working frames."""
     lookahead: Annotated[int, Field(ge=0, le=1000)] = 10
@@ -136,9 +141,9 @@ class ScoreSettings(Options):
     """Use torch.compile. `auto` does on a GPU, once the run is long enough to repay it."""
 
     @model_validator(mode="after")
-    def _median_within_lookahead(self) -> Self:
-        if self.median > self.lookahead:
-            raise ValueError("median may not be more than lookahead")
+    def _despike_within_lookahead(self) -> Self:
+        if self.despike > self.lookahead:
+            raise ValueError("despike needs a lookahead of 1 or more")
         return self
 
 

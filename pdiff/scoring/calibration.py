@@ -1,7 +1,8 @@
 """Setting the terms' scales and the threshold from normal footage, with no labels."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,78 +10,58 @@ import torch
 from torch import Tensor
 
 from pdiff.background import prefetched
-from pdiff.console import duration
-from pdiff.errors import FootageError
+from pdiff.console import duration, progress
 from pdiff.footage import Frame
 from pdiff.network.card import Calibration, Scale
-from pdiff.network.network import Network
 from pdiff.recipes.schema import Term
 from pdiff.scoring.fusion import Fusion, transformed
 from pdiff.scoring.measuring import Measurer
 from pdiff.scoring.runtime import Runtime
-from pdiff.scoring.scorer import batches
+from pdiff.scoring.scorer import Scorer, batches
 
 _CONFIDENCE = 0.95
+_LEAST_RATIO = 1.3
 _RELEASE = 0.6
 """An event ends this share of the way from the median normal score to the threshold."""
 
 
-class Stretch(NamedTuple):
-    """An unbroken run of normal footage."""
+class Normal(NamedTuple):
+    """Normal footage that can be read more than once."""
 
-    values: Tensor
-    """(frames, terms): pooled errors."""
-    seconds: float
+    read: Callable[[], Iterable[Frame]]
+    frames: int
+    """About how many it has, for the progress bar."""
     unseen: bool
     """Whether training never saw it. Only such footage can back a promise."""
 
 
-def measure_stretches(
-    runtime: Runtime, frames: Iterable[Frame], unseen: bool, advance: Callable[[float], None]
-) -> Iterator[Stretch]:
-    measurer, values, times = Measurer(runtime), list[Tensor](), list[float]()
-    for batch in prefetched(batches(frames, runtime.batch)):
-        if batch[0].fresh and values:
-            yield Stretch(torch.cat(values), times[-1] - times[0], unseen)
-        if batch[0].fresh:
-            measurer, values, times = Measurer(runtime), [], []
-        working = [frame for frame in batch if frame.pixels is not None]
-        if working and (measured := measurer.measure(working)):
-            values.append(measured.values.cpu().double())
-            times = [*(times[:1] or [working[-len(measured.values)].time]), working[-1].time]
-        advance(len(batch))
-    if values:
-        yield Stretch(torch.cat(values), times[-1] - times[0], unseen)
-
-
 def fit_calibration(
-    network: Network, stretches: Sequence[Stretch], alarms_per_hour: float | None = None
+    runtime: Runtime, footage: Sequence[Normal], alarms_per_hour: float | None = None
 ) -> Calibration:
     """The threshold is the lowest that backs the wanted rate, or else above every normal score."""
-    if not stretches:
-        raise FootageError(
-            f"Calibration needs a run of more than {network.setup.history} working frames."
-        )
-    values = torch.cat([stretch.values for stretch in stretches])
-    terms = network.terms
-    scales = {name: _scale(values[:, i], term) for i, (name, term) in enumerate(terms.items())}
-    fusion = Fusion(terms, network.recipe.score, scales)
-    scores = [fusion.fuse(fusion.scaled(stretch.values).numpy()).score for stretch in stretches]
-    everything = np.concatenate(scores)
+    terms, recipe = runtime.network.terms, runtime.network.recipe
+    needs_scales = any(term.scale != "none" for term in terms.values())
+    total = sum(normal.frames for normal in footage) * (1 + needs_scales)
+    with progress("Calibrating", total) as advance:
+        scales = _fit_scales(runtime, footage, advance) if needs_scales else {}
+        scorer = Scorer(runtime, Fusion(terms, recipe.score, scales))
+        series = [_score(scorer, normal, advance) for normal in footage]
+    everything = np.concatenate([scores[np.isfinite(scores)] for scores, _ in series])
     middle, highest = float(np.median(everything)), float(everything.max())
-    # One spread above the median at least, or a scene where nothing happens would alarm at once.
+    # At least as high as a scaled term's 1, or a scene where nothing happens would alarm at once.
     least = max(term.weight * (term.scale == "quantile") for term in terms.values())
-    threshold = middle + max(highest - middle, least) * (1 + network.recipe.calibration.margin)
-    threshold = max(threshold, least)
+    if least:
+        middle = max(middle, 0)
+    threshold = middle + max(highest - middle, least) * (1 + recipe.calibration.margin)
 
     def release(threshold: float) -> float:
         return middle + _RELEASE * (threshold - middle)
 
-    unseen = [score for score, s in zip(scores, stretches, strict=True) if s.unseen]
-    seconds = sum(stretch.seconds for stretch in stretches if stretch.unseen)
+    unseen = [scored for scored, normal in zip(series, footage, strict=True) if normal.unseen]
+    seconds = sum(seconds for _, seconds in unseen)
     rate = _upper_rate(0, seconds) if seconds else None
     if alarms_per_hour is not None and rate is not None and rate <= alarms_per_hour:
-        joined = np.concatenate([np.append(score, -np.inf) for score in unseen])
+        joined = np.concatenate([np.append(scores, -np.inf) for scores, _ in unseen])
         for candidate in _peaks(joined, middle):
             bound = _upper_rate(_count_events(joined, candidate, release(candidate)), seconds)
             if bound > alarms_per_hour:
@@ -117,13 +98,48 @@ def describe(calibration: Calibration, wanted: float | None = None) -> str:
     return f"{promise} To promise {goal:g} an hour, run `pdiff calibrate` on {needed} of it."
 
 
+def _fit_scales(
+    runtime: Runtime, footage: Sequence[Normal], advance: Callable[[float], None]
+) -> dict[str, Scale]:
+    peaks = []
+    for normal in footage:
+        measurer = Measurer(runtime)
+        for batch in prefetched(batches(normal.read(), runtime.batch)):
+            measurer = Measurer(runtime) if batch[0].fresh else measurer
+            working = [frame for frame in batch if frame.pixels is not None]
+            if working and (maps := measurer.measure(working)) is not None:
+                peaks += maps.amax((2, 3)).tolist()
+            advance(len(batch))
+    columns = torch.tensor(peaks, dtype=torch.float64).T
+    terms = runtime.network.terms.items()
+    return {name: _scale(values, term) for (name, term), values in zip(terms, columns, strict=True)}
+
+
 def _scale(values: Tensor, term: Term) -> Scale:
     if term.scale == "none":
         return Scale()
     # Frames in which nothing was scored would otherwise set the scale of an empty scene.
     active = transformed(values[values > 0] if values.any() else values, term).numpy()
     low, high = np.quantile(active, (0.5, 0.95) if term.scale == "quantile" else (0, 1))
+    if term.scale == "peak":
+        low = 0
+    elif term.scale == "quantile":
+        # In a very regular scene, a slight change of noise or codec would pass for an anomaly.
+        high = max(high, low * _LEAST_RATIO)
     return Scale(centre=low, spread=max(high - low, term.least_spread))
+
+
+def _score(
+    scorer: Scorer, normal: Normal, advance: Callable[[float], None]
+) -> tuple[np.ndarray, float]:
+    """Each frame's score, or −∞ where it has none, and the seconds that were scored."""
+    rows = array("d")
+    for result in scorer.run(normal.read()):
+        rows.extend((-np.inf if result.score is None else result.score, result.time))
+        advance(1)
+    scores, times = np.array(rows).reshape(-1, 2).T
+    scored = np.isfinite(scores)
+    return scores, float(np.diff(times)[scored[1:] & scored[:-1]].sum())
 
 
 def _upper_rate(events: int, seconds: float) -> float:

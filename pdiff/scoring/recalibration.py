@@ -1,14 +1,14 @@
 """Calibrating a saved model again, on more footage."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
-from pdiff.console import progress, say
 from pdiff.errors import FootageError, PdiffError
-from pdiff.footage import FrameReader, find_videos
+from pdiff.footage import Frame, FrameReader, Video, find_videos
 from pdiff.network.card import Calibration
 from pdiff.network.folder import save_card
-from pdiff.scoring.calibration import Stretch, fit_calibration, measure_stretches
+from pdiff.scoring.calibration import Normal, fit_calibration
 from pdiff.scoring.detector import Detector
 
 
@@ -25,21 +25,28 @@ def calibrate(
         raise PdiffError(f"The false-alarm rate must be above 0, not {false_alarms_per_hour:g}.")
     videos = find_videos(data, split="train", fps=fps)
     detector = Detector.load(model, device=device)
-    seen = set(detector.card.trained_on.values())
-    stretches: list[Stretch] = []
-    with progress("Calibrating", sum(video.probe().frames for video in videos)) as advance:
-        for video in videos:
-            reader, fingerprint = FrameReader(video, detector.preparation), video.fingerprint()
-            found = list(
-                measure_stretches(detector.runtime, reader, fingerprint not in seen, advance)
-            )
-            seen.add(fingerprint)  # A second copy is no more evidence.
-            if reader.damaged:
-                raise FootageError(" ".join([*reader.problems, "The model is unchanged."]))
-            for problem in reader.problems:
-                say(f"Warning: {problem}")
-            detector.require_scored(bool(found), video.path)
-            stretches += found
-    detector.card.calibration = fit_calibration(detector.network, stretches, false_alarms_per_hour)
+    footage = normal_videos(detector, videos)
+    detector.card.calibration = fit_calibration(detector.runtime, footage, false_alarms_per_hour)
     save_card(Path(model), detector.card)
     return detector.card.calibration
+
+
+def normal_videos(detector: Detector, videos: Iterable[Video]) -> list[Normal]:
+    seen, footage = set(detector.card.trained_on.values()), []
+    for video in videos:
+        fingerprint = video.fingerprint()
+        read = partial(_whole_video, detector, video)
+        footage.append(Normal(read, video.open().frames, unseen=fingerprint not in seen))
+        seen.add(fingerprint)  # A second copy is no more evidence.
+    return footage
+
+
+def _whole_video(detector: Detector, video: Video) -> Iterator[Frame]:
+    reader, run, longest = FrameReader(video, detector.preparation), 0, 0
+    for frame in reader:
+        run = (0 if frame.fresh else run) + (frame.pixels is not None)
+        longest = max(longest, run)
+        yield frame
+    if reader.damaged:
+        raise FootageError(" ".join([*reader.problems, "Repair it or leave it out."]))
+    detector.require_scored(longest > detector.recipe.footage.history, video.path)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from pdiff.background import prefetched
 from pdiff.footage import Frame
@@ -35,6 +36,7 @@ class Scorer:
         self._runtime, self._fusion = runtime, fusion
         self._restart()
 
+    @torch.inference_mode()
     def feed(self, frames: Iterable[Frame]) -> list[FrameScore]:
         """Take any number of frames. More at once is quicker, and gives the same scores."""
         results: list[FrameScore] = []
@@ -45,6 +47,7 @@ class Scorer:
             results += self._release(self._fusion.reach)
         return results
 
+    @torch.inference_mode()
     def flush(self) -> list[FrameScore]:
         """Give the results that were waiting for later frames, and forget the history."""
         results = self._release(0)
@@ -59,39 +62,34 @@ class Scorer:
 
     def _restart(self) -> None:
         self._measurer = Measurer(self._runtime)
-        self._waiting: deque[tuple[Frame, np.ndarray | None]] = deque()
-        # Rows of scaled terms: some already released, as context, and then the waiting ones.
-        self._terms = np.empty((0, len(self._runtime.network.terms)))
+        self._waiting: deque[tuple[Frame, bool]] = deque()
+        # Scaled maps: some of frames already released, as context, and then the waiting ones'.
+        self._maps = torch.empty(0, device=self._runtime.device)
         self._released = 0
         self._latest = FrameScore(0, 0.0)
 
     def _measure(self, batch: list[Frame]) -> None:
         working = [frame for frame in batch if frame.pixels is not None]
-        heats = {}
-        if working and (measured := self._measurer.measure(working)):
-            terms = self._fusion.scaled(measured.values.cpu().double()).numpy()
-            self._terms = np.concatenate([self._terms, terms])
-            indices = (frame.index for frame in working[-len(terms) :])
-            heats = dict(zip(indices, self._fusion.heat(measured.maps).cpu().numpy(), strict=True))
-        self._waiting.extend((frame, heats.get(frame.index)) for frame in batch)
+        measured = set()
+        if working and (maps := self._measurer.measure(working)) is not None:
+            self._maps = torch.cat([self._maps, self._fusion.scaled(maps)])
+            measured = {frame.index for frame in working[-len(maps) :]}
+        self._waiting.extend((frame, frame.index in measured) for frame in batch)
 
     def _release(self, lookahead: int) -> list[FrameScore]:
-        ready, row = len(self._terms) - lookahead, self._released
-        if row < ready:
-            fused = self._fusion.fuse(self._terms)
-            scores, raws = fused.score.tolist(), fused.raw.tolist()
+        rows = range(self._released, len(self._maps) - lookahead)
+        fused = self._fusion.fuse(self._maps, slice(rows.start, rows.stop)) if rows else ()
+        ready = deque(zip(*fused, strict=True))
         results = []
-        while self._waiting and (self._waiting[0][1] is None or row < ready):
-            frame, heat = self._waiting.popleft()
-            place = frame.index, frame.time
-            if heat is not None:
-                self._latest = FrameScore(*place, scores[row], raws[row], fused.terms[row], heat)
-                results.append(self._latest)
-                row += 1
-            else:
-                results.append(FrameScore(*place, *(() if frame.lost else self._latest[2:])))
-        self._released = min(row, self._fusion.reach)
-        self._terms = self._terms[row - self._released :]
+        while self._waiting and (ready or not self._waiting[0][1]):
+            frame, measured = self._waiting.popleft()
+            if measured:
+                self._latest = FrameScore(frame.index, frame.time, *ready.popleft())
+            repeated = () if frame.lost else self._latest[2:]
+            results.append(FrameScore(frame.index, frame.time, *repeated))
+        released = rows.start + len(rows)
+        self._released = min(released, self._fusion.reach)
+        self._maps = self._maps[released - self._released :]
         return results
 
 

@@ -1,6 +1,6 @@
 """Drawing training clips. A step's clips depend on the seed and the step alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -67,3 +67,16 @@ class ClipSource:
     def _tensor(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         return tensor.pin_memory() if self._network.cameras.watched.is_cuda else tensor
+
+
+class Sample:
+    """Batches of training clips for parts to measure. Each is read when it is asked for."""
+
+    _CLIPS, _MOST_BATCHES = 16, 192
+
+    def __init__(self, source: ClipSource) -> None:
+        self._source = source
+
+    def __iter__(self) -> Iterator[Clips]:
+        count = min(2 * len(self._source) // self._CLIPS + 1, self._MOST_BATCHES)
+        return (self._source.sample(self._CLIPS, step) for step in range(count))

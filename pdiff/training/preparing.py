@@ -13,14 +13,13 @@ from pdiff.footage import Video
 from pdiff.network.network import Network
 from pdiff.network.sizing import preparation_for
 from pdiff.recipes import Recipe
-from pdiff.training.batches import ClipSource
+from pdiff.training.batches import ClipSource, Sample
 from pdiff.training.holdout import Split, split_footage
 from pdiff.training.signal_cache import cached_signal
 from pdiff.training.store import FrameStore
 from pdiff.training.survey import survey
 
 _VIDEOS_TO_PROBE = 64
-_SAMPLE_BATCHES, _SAMPLE_CLIPS = 4, 8
 
 
 @dataclass
@@ -83,5 +82,5 @@ def prepare(
     network.cameras.load_state_dict({"backgrounds": found.backgrounds, "watched": found.watched})
     network.to(device).eval().use_channels_last()
     source = ClipSource(network, store, split.clip_ends(history), seed)
-    network.fit([source.sample(_SAMPLE_CLIPS, step) for step in range(_SAMPLE_BATCHES)])
+    network.fit(Sample(source))
     return Prepared(network, store, split, source)

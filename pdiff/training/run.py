@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from accelerate import Accelerator
 
-from pdiff.console import progress, say
+from pdiff.console import say
 from pdiff.errors import RecipeError, TrainingError
 from pdiff.footage import find_videos
 from pdiff.network.card import Calibration, Card
@@ -14,7 +15,7 @@ from pdiff.network.folder import save_model
 from pdiff.processes import is_main_process, start_accelerator, together
 from pdiff.recipes import Recipe, load_recipe
 from pdiff.recipes.merging import Overrides
-from pdiff.scoring.calibration import describe, fit_calibration, measure_stretches
+from pdiff.scoring.calibration import Normal, describe, fit_calibration
 from pdiff.scoring.detector import Detector
 from pdiff.scoring.runtime import Runtime
 from pdiff.training.checkpoints import Checkpoints
@@ -132,10 +133,5 @@ def _calibrate(prepared: Prepared, seed: int, accelerator: Accelerator) -> Calib
     runtime = Runtime(network, seed, accelerator.device, plain=False)
     frames = max(network.recipe.calibration.frames, 4 * (network.setup.history + 1))
     runs = calibration_runs(prepared.split, store.rows["activity"], frames)
-    with progress("Calibrating", sum(len(run) for run, _ in runs)) as advance:
-        stretches = [
-            stretch
-            for run, unseen in runs
-            for stretch in measure_stretches(runtime, store.frames(run), unseen, advance)
-        ]
-    return fit_calibration(network, stretches)
+    footage = [Normal(partial(store.frames, run), len(run), unseen) for run, unseen in runs]
+    return fit_calibration(runtime, footage)

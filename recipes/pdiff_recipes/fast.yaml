@@ -1,35 +1,66 @@
-# Our own recipe: it trains in minutes on a CPU, on any fixed camera.
+# Our own recipe: four small patch diffusions that train in minutes on a CPU, on any fixed camera.
 #   pdiff train fast --data normal/ --out model
 description: Compact patch diffusion for any fixed camera, trained in minutes on a CPU
 footage: {size: 256, fps: 10, history: 3, cameras: 32, ignore_clocks: true}
 models:
-  pixels:
+  pixels: # how moving things look
     type: patch-diffusion
     patch: 32
     target: frame-residual
     conditions:
       motion: {type: temporal-difference, grey: true, scale: 0.1}
-      position: position
     denoiser: compact-unet
     schedule: log-normal
-    sampler: {type: denoise, sigma: 0.5}
+    sampler: {type: denoise, sigma: 0.5, noise: 0}
     train_cropper: motion-weighted
     score_cropper: motion-gated
+    errors: {error: distance}
+  motion: # how fast and which way things go, at each depth in the scene
+    type: patch-diffusion
+    patch: 8
+    target: flow
+    conditions:
+      position: {type: position, spacing: 96, columns: false}
+    denoiser: mlp
+    schedule: {type: log-normal, sigma: 0.5}
+    sampler: {type: denoise, sigma: 0.3, noise: 0}
+    train_cropper: {type: motion-weighted, count: 48, threshold: 1, still_weight: 0.002}
+    score_cropper: {type: motion-gated, threshold: 1}
+    errors: {error: distance}
+  scene: &scene # what appears where
+    type: patch-diffusion
+    patch: 8
+    target: foreground
+    denoiser: mlp
+    schedule: {type: log-normal, sigma: 0.5}
+    sampler: {type: denoise, sigma: 0.5, noise: 0}
+    train_cropper: {type: motion-weighted, count: 24, threshold: 0.1}
+    score_cropper: {type: motion-gated, threshold: 0.1}
+    errors: {error: distance}
+  stays: # what stands still where
+    <<: *scene
+    target: {type: foreground, still: true}
 train:
-  steps: 2000
+  steps: 1500
   batch: 8
-  learning_rate: 2e-3
+  learning_rate: 3e-3
   warmup: 100
   decay: 0.5
   clip: 1
   ema: 0.995
   motion_bias: 0.8
   precision: fp32
+  compile: false
 score:
   terms:
-    pixels: {window: 16, scale: quantile}
-  median: 1
-  smoothing: 3
+    pixels: {window: 16, scale: quantile, least_spread: 0.03}
+    motion: {window: 12, scale: quantile, least_spread: 0.05, weight: 2}
+    # These two speak only when they pass everything that normal footage showed.
+    scene: &beyond {window: 8, scale: peak, least_spread: 1, onset: 1.1, weight: 30}
+    stays: *beyond
+  despike: true
+  map_smoothing: 2
+  smoothing: 4
   lookahead: 9
   batch: 32
   precision: fp32

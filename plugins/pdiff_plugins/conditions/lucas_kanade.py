@@ -1,51 +1,68 @@
 """Coarse optical flow in plain torch, which runs in batches on any device."""
 
+from typing import Literal
+
 import torch
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
 import pdiff
+from pdiff import blur, shrink
 from pdiff_plugins.conditions.flow import Flow
-from pdiff_plugins.filters import blur, halve, shrink
 
 CELL = 8
 
 
 class LucasKanadeFlow(Flow):
-    """Pyramidal Lucas-Kanade flow: one vector for each 8-pixel cell, at a fraction of DIS's cost."""
+    """Robust pyramidal Lucas-Kanade flow, one vector for each 8-pixel cell. Far cheaper than DIS."""
 
     name = "lk-flow"
+    cached = True
 
     class Options(Flow.Options):
-        damping: PositiveFloat = 2e-4
+        levels: tuple[Literal[1, 2, 4, 8], ...] = Field((4, 2, 2), min_length=1)
+        """How much the frames are shrunk for each refinement."""
+        edge: PositiveFloat = 0.04
+        """Gradients steeper than this count alike, so that dark coats don't outvote pale ones."""
+        outlier: PositiveFloat = 0.03
+        """Pixels that miss the flow by this much, such as swinging legs, lose their say."""
+        damping: PositiveFloat = 1e-4
         """The squared gradient under which a cell counts as featureless, and its flow fades."""
 
     def flow(self, before: Tensor, after: Tensor) -> Tensor:
-        levels = [halve(pdiff.to_grey(torch.stack([before, after], dim=1))[:, :, 0])]
-        levels += [halve(levels[-1])]
-        levels += [halve(levels[-1])]
-        flow = None
-        for pair in reversed(levels):
-            flow = self._refine(pair, flow, before.shape[-1] // pair.shape[-1])
-        assert flow is not None
+        pyramid = {1: torch.cat([pdiff.to_grey(before), pdiff.to_grey(after)], dim=1)}
+        while (coarsest := max(pyramid)) < max(self.options.levels):
+            pyramid[2 * coarsest] = shrink(pyramid[coarsest], 2)
+        first, *others = self.options.levels
+        flow = self._solve(pyramid[first], None, first)
+        for pixel in others:
+            flow = self._solve(pyramid[pixel], flow / pixel, pixel)
         return flow
 
-    def _refine(self, pair: Tensor, flow: Tensor | None, pixel: int) -> Tensor:
-        """One Gauss-Newton step at a level whose pixels are `pixel` frame pixels wide."""
-        before, after = pair.split(1, dim=1)
-        if flow is not None:
-            before = _carried(before, flow / pixel)
+    def _solve(self, pair: Tensor, guess: Tensor | None, pixel: int) -> Tensor:
+        """One Gauss-Newton step, at a level whose pixels are `pixel` frame pixels wide."""
+        options, (before, after) = self.options, pair.split(1, dim=1)
+        if guess is not None:
+            before = _carried(before, guess)
         padded = functional.pad(before + after, (1, 1, 1, 1), mode="replicate")
         dx = (padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]).mul_(0.25)
         dy = (padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]).mul_(0.25)
         dt = before - after
-        products = torch.cat([dx * dx, dx * dy, dy * dy, dx * dt, dy * dt], dim=1)
-        xx, xy, yy, xt, yt = blur(shrink(products, CELL // pixel)).unbind(1)
-        xx, yy = xx + self.options.damping, yy + self.options.damping
-        step = torch.stack([yy * xt - xy * yt, xx * yt - xy * xt], dim=1)
-        step = step.div_((xx * yy - xy * xy)[:, None]).clamp_(-2, 2).mul_(pixel)
-        return step if flow is None else flow + step
+        doubt = (dx * dx).addcmul_(dy, dy).div_(options.edge**2).add_(1)
+        if guess is not None:
+            doubt.addcmul_(dt, dt, value=options.outlier**-2)
+        wx, wy = dx / doubt, dy / doubt
+        products = ((wx, dx), (wx, dy), (wy, dy), (wx, dt), (wy, dt))
+        xx, xy, yy, xt, yt = (shrink(a * b, CELL // pixel) for a, b in products)
+        if guess is not None:
+            # Solving for the whole flow, and not a correction, keeps neighbours from drifting apart.
+            u, v = guess.split(1, dim=1)
+            xt, yt = xt + xx * u + xy * v, yt + xy * u + yy * v
+        xx, xy, yy, xt, yt = blur(torch.cat([xx, xy, yy, xt, yt], dim=1)).split(1, dim=1)
+        xx, yy = xx + options.damping, yy + options.damping
+        flow = torch.cat([yy * xt - xy * yt, xx * yt - xy * xt], dim=1)
+        return flow.mul_(pixel / (xx * yy - xy * xy))
 
 
 def _carried(image: Tensor, flow: Tensor) -> Tensor:

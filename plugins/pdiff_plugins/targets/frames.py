@@ -1,4 +1,4 @@
-"""Targets: what is diffused."""
+"""Targets made of the newest frame's pixels."""
 
 from pydantic import PositiveFloat
 from torch import Tensor
@@ -24,4 +24,6 @@ class FrameResidual(pdiff.Target):
 
     def prepare(self, window: pdiff.Window) -> Tensor:
         change = pdiff.to_grey(window.pixels[:, 1].float().sub_(window.pixels[:, 0]))
-        return change.div_(127.5 * self.options.scale * window.elapsed[:, 1, None, None, None])
+        # A moving edge changes more pixels in a longer time, so it is the square that grows with it.
+        elapsed = window.elapsed[:, 1, None, None, None].sqrt()
+        return change.div_(127.5 * self.options.scale * elapsed)

@@ -1,0 +1,40 @@
+"""Small image filters as sums of slices, which CPUs run far faster than thin convolutions."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def shrink(images: Tensor, factor: int) -> Tensor:
+    """The mean of each square block of the last two axes, which `factor` must divide."""
+    if factor == 1:
+        return images
+    rows = reduce(torch.add, (images[..., start::factor, :] for start in range(factor)))
+    return reduce(torch.add, (rows[..., start::factor] for start in range(factor))).div_(factor**2)
+
+
+def blur(images: Tensor) -> Tensor:
+    """A 3×3 binomial blur of (N, C, H, W)."""
+    padded = functional.pad(images, (1, 1, 1, 1), mode="replicate")
+    rows = (padded[..., :-2, :] + padded[..., 2:, :]).add_(padded[..., 1:-1, :], alpha=2)
+    return (rows[..., :-2] + rows[..., 2:]).add_(rows[..., 1:-1], alpha=2).div_(16)
+
+
+def box_mean(images: Tensor, side: int) -> Tensor:
+    """The mean of the square round each pixel, with zeros beyond the edges."""
+    return _over_squares(torch.add, images, side) / side**2
+
+
+def dilate(images: Tensor, side: int) -> Tensor:
+    """The greatest value of the square round each pixel, with zeros beyond the edges."""
+    return _over_squares(torch.maximum, images, side)
+
+
+def _over_squares(combine: Callable[[Tensor, Tensor], Tensor], images: Tensor, side: int) -> Tensor:
+    height, width = images.shape[-2:]
+    padded = functional.pad(images, ((side - 1) // 2, side // 2) * 2)
+    rows = reduce(combine, (padded[..., top : top + height, :] for top in range(side)))
+    return reduce(combine, (rows[..., left : left + width] for left in range(side)))

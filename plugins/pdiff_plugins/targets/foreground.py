@@ -1,0 +1,87 @@
+"""What is in the picture that the empty scene lacks."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+import pdiff
+
+_BLACK = 24
+"""Added before taking logarithms, so that noise in the dark stays small."""
+_LIGHT_GRID = (9, 12)
+_LIGHT_UNEVENNESS = 0.15
+_EDGE_TOLERANCE = 0.5
+_MOVED = 0.06
+
+
+class Foreground(pdiff.Target):
+    """How the target frame differs from its camera's empty scene, whatever the light.
+
+    It is measured against the most that normal footage differs nearby, so a small thing stands out
+    where nothing goes, and a large one doesn't where large things pass.
+    """
+
+    tolerance: Tensor
+
+    class Options(pdiff.Options):
+        shrink: Literal[1, 2, 4, 8] = 4
+        """Frame pixels along a side of one of the target's."""
+        still: bool = False
+        """Keep only what has not moved during the clip."""
+        reach: NonNegativeInt = 16
+        """How far, in frame pixels, what was normal in one place is tolerated round it."""
+        floor: PositiveFloat = 0.15
+        """The least tolerance, as the logarithm of a ratio of brightness."""
+
+    def __init__(self, options: Options, setup: pdiff.Setup) -> None:
+        super().__init__(options, setup)
+        self.register_buffer("tolerance", torch.full((setup.cameras, 1, *self.shape[1:]), 1.0))
+
+    def prepare(self, window: pdiff.Window) -> Tensor:
+        return self._logarithm(window.pixels[:, -1])
+
+    def fit(self, sample: Iterable[pdiff.Clips]) -> None:
+        most = torch.zeros_like(self.tolerance)
+        for clips in sample:
+            seen = self._difference(clips).abs().amax(1, keepdim=True)
+            most.scatter_reduce_(0, clips.cameras.view(-1, 1, 1, 1).expand_as(seen), seen, "amax")
+            empty = self._logarithm(clips.reel.backgrounds)
+        nearby = pdiff.dilate(most, 2 * (self.options.reach // self.options.shrink) + 1)
+        # A camera that trembles by a pixel changes the picture wherever it has an edge.
+        edges = pdiff.dilate((empty - pdiff.blur(empty)).abs().amax(1, keepdim=True), 3)
+        self.tolerance.copy_(
+            pdiff.blur(nearby).add(_EDGE_TOLERANCE * edges).add(self.options.floor)
+        )
+
+    def observe(self, clips: pdiff.Clips) -> Tensor:
+        return self._difference(clips).div_(self.tolerance[clips.cameras] / 2)
+
+    def _logarithm(self, pixels: Tensor) -> Tensor:
+        return (pdiff.shrink(pixels.float(), self.options.shrink) + _BLACK).log_()
+
+    def _difference(self, clips: pdiff.Clips) -> Tensor:
+        frames = clips.latest(self, 1 + clips.history * self.options.still)
+        empty = self._logarithm(clips.reel.backgrounds)[clips.cameras]
+        difference = _without_light(frames[:, -1] - empty, empty)
+        if not self.options.still:
+            return difference
+        change = (frames.amax(1) - frames.amin(1)).amax(1, keepdim=True)
+        return difference.mul_((1 - pdiff.dilate(change, 3) / _MOVED).mul_(2).clamp_(0, 1))
+
+
+def _without_light(ratio: Tensor, empty: Tensor) -> Tensor:
+    """Remove a change of exposure, of contrast, and any gentle slope of light across the scene."""
+    overall = ratio[..., ::4, ::4].flatten(2).median(2).values[..., None, None]
+    ratio = ratio - overall
+    # Clamped, so that objects have little say in what the light did.
+    mild = ratio.clamp(-_LIGHT_UNEVENNESS, _LIGHT_UNEVENNESS)
+    tone = empty - empty.mean((2, 3), keepdim=True)
+    spread = tone.square().mean((2, 3), keepdim=True) + 1e-3
+    ratio -= tone * ((mild * tone).mean((2, 3), keepdim=True) / spread)
+    mild = ratio.clamp(-_LIGHT_UNEVENNESS, _LIGHT_UNEVENNESS)
+    slope = pdiff.blur(functional.interpolate(mild, _LIGHT_GRID, mode="bilinear"))
+    return ratio.sub_(functional.interpolate(slope, ratio.shape[2:], mode="bilinear"))
