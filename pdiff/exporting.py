@@ -83,7 +83,7 @@ def _sample_calls(network: Network, stages: Mapping[str, Part]) -> dict[str, tup
         calls.setdefault(name, arguments)
 
     hooks = [
-        stage.register_forward_pre_hook(lambda _, arguments, name=name: keep(name, arguments))  # type: ignore[misc]
+        stage.register_forward_pre_hook(lambda _, arguments, name=name: keep(name, arguments))
         for name, stage in stages.items()
     ]
     runtime = Runtime(network, 0, torch.device("cpu"), plain=False)

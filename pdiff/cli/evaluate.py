@@ -73,7 +73,7 @@ def evaluate(
             labels=flags,
         )
         if not outcome.is_main:
-            raise Exit(int(not outcome.ok))
+            return  # The main process gives the exit status, once it has written everything.
         # Our own scorer leaves a gap only where the footage has one.
         ok, allow_gaps = outcome.ok, True
     metrics = evaluate_against(

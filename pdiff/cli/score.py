@@ -41,11 +41,12 @@ def score(
         maps=maps,
         report=report,
     )
-    if outcome.is_main:
-        events = f"{len(outcome.events):,} event{'' if len(outcome.events) == 1 else 's'}"
-        print(f"{events} in {outcome.frames:,} frames: {out / 'events.json'}")
-        if outcome.page:
-            print(f"Report: {outcome.page}")
+    if not outcome.is_main:
+        return  # Were it to fail first, the launcher would stop the one that is still writing.
+    events = f"{len(outcome.events):,} event{'' if len(outcome.events) == 1 else 's'}"
+    print(f"{events} in {outcome.frames:,} frames: {out / 'events.json'}")
+    if outcome.page:
+        print(f"Report: {outcome.page}")
     if not outcome.ok:
         raise Exit(1)
 

@@ -26,7 +26,8 @@ def snapshot(picture: Picture, longest: int, size: tuple[int, int] | None = None
         size = max(round(width * zoom / 4), 1) * 4, max(round(height * zoom / 4), 1) * 4
     if isinstance(picture, np.ndarray) or picture.rotation:
         pixels = cv2.resize(to_rgb(picture), size, interpolation=cv2.INTER_AREA)
-        return av.VideoFrame.from_ndarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420), "yuv420p")
+        planes: np.ndarray = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
+        return av.VideoFrame.from_ndarray(planes, "yuv420p")
     if not hasattr(_own, "scaler"):
         _own.scaler = VideoReformatter()
     scaled = _own.scaler.reformat(

@@ -11,8 +11,9 @@ from pdiff.errors import FootageError
 from pdiff.footage import Frame
 from pdiff.live.announcer import Announcer
 from pdiff.live.health import Health, Symptom
-from pdiff.live.inbox import Arrival, Break, Inbox
+from pdiff.live.inbox import Arrival, Break, afresh
 from pdiff.live.outlet import Outlet
+from pdiff.live.readers import Reader
 from pdiff.live.settings import WatchSettings
 from pdiff.live.sink import Notice
 from pdiff.scoring.detector import Detector
@@ -41,13 +42,14 @@ class Channel:
         self,
         name: str,
         detector: Detector,
-        inbox: Inbox,
+        reader: Reader,
         outlets: Sequence[Outlet],
         settings: WatchSettings,
     ) -> None:
-        self.name, self.inbox, self.tally, self.finished = name, inbox, Tally(), False
+        self.name, self.reader, self.inbox = name, reader, reader.inbox
+        self.tally, self.finished = Tally(), False
         self._detector, self._outlets, self._settings = detector, outlets, settings
-        self._size, self._time = (0, 0), 0.0
+        self._size = (0, 0)
         self._scorer, self._tracker = detector.scorer(lambda: self._size), detector.tracker(name)
         self._announcer = Announcer(name, self._send)
         self._scenes = detector.network.cameras.backgrounds.permute(0, 2, 3, 1).cpu().numpy()
@@ -55,6 +57,7 @@ class Channel:
         self._pictures: dict[int, VideoFrame] = {}
         self._frames: list[Frame] = []
         self._anything_scored = False
+        self._why_lost: str | None = None
         self._warned_at = -float("inf")
 
     @property
@@ -86,11 +89,11 @@ class Channel:
             self.finished = True
             self.inbox.closed.set()
             self._flush()
-            self._announcer.health(None, self._time, "Watching ended.")
+            self._announcer.health(None, self.reader.now(), "Watching ended.")
             self._count_dropped()
 
     def _accept(self, arrival: Arrival) -> None:
-        frame, self._time = arrival.frame, arrival.frame.time
+        frame = arrival.frame
         if frame.pixels is not None:
             if arrival.size != self._size:
                 self._score()
@@ -98,7 +101,7 @@ class Channel:
             symptom = self._health.check(frame.pixels, frame.time)
             thawed = self._announcer.fault == "frozen" and symptom is None
             if thawed and self.inbox.max_lag is not None:  # The scene moved on meanwhile.
-                frame = frame._replace(fresh=True, elapsed=1.0)
+                frame = afresh(frame)
             self._announcer.health(symptom, frame.time)
         if arrival.picture is not None:
             self._pictures[frame.index] = arrival.picture
@@ -109,6 +112,10 @@ class Channel:
         self._flush()
         if not stop.final:
             self._health = Health(self._scenes, self._settings)
+            # Its notice gave only the first reason, and a wrong password may come to light later.
+            if self._announcer.fault == "lost" and stop.reason != self._why_lost:
+                say(f"Warning: {self.name} is still lost: {stop.reason}")
+            self._why_lost = stop.reason
             self._announcer.health(Symptom("lost", stop.time, stop.reason or ""), stop.time)
             return
         if stop.reason:

@@ -50,7 +50,7 @@ class Connection:
             self._container.format.name == "hls" or (self._container.size or 0) > 0
         )
         """Whether it is a file on a server, which has an end and can wait."""
-        self._stamped = not self._container.format.flags & Flags.no_timestamps.value
+        self._stamped = Flags.no_timestamps not in Flags(self._container.format.flags)
         self._lead: float | None = None
 
     def close(self) -> None:

@@ -72,7 +72,7 @@ class Inbox:
                 _, item = self._items.popleft()
                 if isinstance(item, Arrival) and _is_working(item):
                     if self._gap:
-                        item = item._replace(frame=item.frame._replace(fresh=True, elapsed=1.0))
+                        item = item._replace(frame=afresh(item.frame))
                     self._gap, self._working, most = False, self._working - 1, most - 1
                 taken.append(item)
             self._room.notify()
@@ -91,6 +91,11 @@ class Inbox:
             self._working -= _is_working(item)
             self._gap |= _is_working(item)
         self._items.extendleft(reversed(breaks))
+
+
+def afresh(frame: Frame) -> Frame:
+    """Marked so that it is not compared with the frames before it."""
+    return frame._replace(fresh=True, elapsed=1.0)
 
 
 def _is_working(item: Arrival | Break) -> bool:

@@ -12,11 +12,12 @@ from pdiff.errors import FootageError
 from pdiff.footage import Frame, FrameReader, Picture, Preparation, Preparer, Video, picture_size
 from pdiff.footage.recording import snapshot
 from pdiff.live.connection import Connection
-from pdiff.live.inbox import Arrival, Break, Inbox
+from pdiff.live.inbox import Arrival, Break, Inbox, afresh
 from pdiff.live.settings import WatchSettings
 from pdiff.live.sources import LiveSource
 
 _FIRST_RETRY = 0.5
+_FRAMES_TO_VET = 20  # By then a camera that is too slow has been refused.
 _SETTLED = 10.0
 """A connection that lasted this many seconds earns a quick retry."""
 
@@ -34,11 +35,13 @@ class Reader(threading.Thread, ABC):
         reason = None
         try:
             self._read()
-        except FootageError as error:
-            reason = str(error)
-        except Exception as error:  # Its text may hold the address, and so a password.
-            reason = f"Reading failed: {getattr(error, 'strerror', None) or type(error).__name__}."
+        except Exception as error:
+            reason = _explained(error)
         self.inbox.put(Break(self._time, reason, final=True))
+
+    def now(self) -> float:
+        """The time on the source's own scale."""
+        return self._time
 
     @abstractmethod
     def _read(self) -> None: ...
@@ -58,12 +61,12 @@ class RecordingReader(Reader):
         self._video = video
 
     def _read(self) -> None:
-        shown: dict[int, Picture] = {}
-        reader = FrameReader(self._video, self._preparation, lambda f, p: shown.update({f[0]: p}))
+        shown: list[Picture] = []
+        reader = FrameReader(self._video, self._preparation, lambda _, seen: shown.append(seen))
         for frame in reader:
             if self.inbox.closed.is_set():
                 return
-            self._put(frame, reader.size, shown.pop(frame.index, None))
+            self._put(frame, reader.size, shown.pop() if shown else None)
         if reader.damaged:
             raise FootageError(" ".join(reader.problems))
         for problem in reader.problems:
@@ -86,7 +89,7 @@ class LiveReader(Reader):
         self._has_worked = False
         self.inbox.max_lag = settings.max_lag
 
-    def _now(self) -> float:
+    def now(self) -> float:
         # A burst of buffered frames puts a stream's time ahead, and time must never run back.
         return max(time.monotonic() - self._began, self._time)
 
@@ -96,21 +99,17 @@ class LiveReader(Reader):
             tried, before = time.monotonic(), self._index
             try:
                 connection = Connection(
-                    self._source, self._now, settings.lost_after, settings.max_lag
+                    self._source, self.now, settings.lost_after, settings.max_lag
                 )
                 with closing(connection):
                     self._follow(connection)
                 if connection.is_recording:
                     return
                 reason = "The stream ended."
-            except av.ExitError:
-                reason = "The stream went silent."
-            except av.FFmpegError as error:
-                reason = f"{error.strerror}."
-            except FootageError as error:
-                if not self._has_worked:  # The wrong camera, which trying again won't mend.
-                    raise
-                reason = str(error)
+            except Exception as error:
+                if isinstance(error, FootageError) and not self._has_worked:
+                    raise  # The wrong camera, which trying again won't mend.
+                reason = _explained(error)
             self.inbox.put(Break(self._time, reason))
             if self._index > before and time.monotonic() - tried > _SETTLED:
                 wait = _FIRST_RETRY
@@ -131,7 +130,16 @@ class LiveReader(Reader):
             else:
                 frame = preparer.push(shot.picture, index, shot.time)
                 if frame.pixels is not None:
-                    size = picture_size(shot.picture)
-                    frame, gap = frame._replace(fresh=True, elapsed=1.0) if gap else frame, False
+                    frame = afresh(frame) if gap else frame
+                    size, gap = picture_size(shot.picture), False
                 self._put(frame, size, shot.picture)
-                self._has_worked |= count > 20  # By then a camera that is too slow was refused.
+                self._has_worked |= count > _FRAMES_TO_VET
+
+
+def _explained(error: Exception) -> str:
+    """Never a library's own text, which may hold the address and so a password."""
+    if isinstance(error, FootageError):
+        return str(error)
+    if isinstance(error, av.ExitError):
+        return "The stream went silent."
+    return f"{getattr(error, 'strerror', None) or type(error).__name__}."

@@ -50,8 +50,7 @@ class Sink(Component):
 
     kind = "sink"
     picture_side = 0
-    """Set it to have `see` called, with pictures of at least this many pixels on the longer side
-    where the source has them."""
+    """Set it to have `see` called. Pictures are scaled down to the largest that any sink sets."""
 
     @abstractmethod
     def send(self, notice: Notice) -> None:

@@ -60,14 +60,13 @@ class Watcher:
     def run(self) -> dict[str, Tally]:
         """Watch until every source has ended, or until `stop`. Open events are then ended."""
         outlets = [Outlet(sink, self.stop) for sink in self._sinks]
-        readers = {source.name: self._reader(source) for source in self._sources}
         channels = [
-            Channel(name, self._detectors[name], reader.inbox, outlets, self._settings)
-            for name, reader in readers.items()
+            Channel(s.name, self._detectors[s.name], self._reader(s), outlets, self._settings)
+            for s in self._sources
         ]
         self.tallies = {channel.name: channel.tally for channel in channels}
         try:
-            while not self._stopping.is_set() and (active := _active(channels, readers)):
+            while not self._stopping.is_set() and (active := _active(channels)):
                 self._round(active)
         finally:
             for channel in channels:
@@ -77,7 +76,7 @@ class Watcher:
                 outlet.close(deadline)
             # One that is waiting on a silent socket ends by itself, at its timeout.
             deadline = time.monotonic() + 1
-            for reader in filter(Reader.is_alive, readers.values()):
+            for reader in filter(Reader.is_alive, (channel.reader for channel in channels)):
                 reader.join(max(deadline - time.monotonic(), 0))
         return self.tallies
 
@@ -100,15 +99,15 @@ class Watcher:
         return LiveReader(source, preparation, side, self._settings)
 
 
-def _active(channels: Sequence[Channel], readers: Mapping[str, Reader]) -> list[Channel]:
+def _active(channels: Sequence[Channel]) -> list[Channel]:
     """Every live source and the next few recordings, with their readers started."""
     unfinished = [channel for channel in channels if not channel.finished]
-    recordings = [c for c in unfinished if isinstance(readers[c.name], RecordingReader)]
+    recordings = [c for c in unfinished if isinstance(c.reader, RecordingReader)]
     waiting = set(recordings[_RECORDINGS_AT_ONCE:])
     active = [channel for channel in unfinished if channel not in waiting]
     for channel in active:
-        if readers[channel.name].ident is None:
-            readers[channel.name].start()
+        if channel.reader.ident is None:
+            channel.reader.start()
     return active
 
 

@@ -140,6 +140,6 @@ def use_export(network: Network, folder: Path) -> None:
     for name, stage in named_stages(network).items():
         if name not in cards or cards[name].fingerprint != fingerprint(stage):
             raise ModelError(f"{folder} has no export of '{name}' as it is now. {_AGAIN}")
-        stage.forward = OnnxStage(stage_path(folder, name), stage, cards[name].constants)  # type: ignore[method-assign]
+        stage.forward = OnnxStage(stage_path(folder, name), stage, cards[name].constants)
     score = network.recipe.score.model_copy(update={"precision": "fp32", "compile": False})
     network.recipe = network.recipe.model_copy(update={"score": score})

@@ -37,7 +37,7 @@ _PALETTES = _palettes()
 def with_heat(picture: VideoFrame, heat: np.ndarray | None, threshold: float | None) -> VideoFrame:
     """Both pictures are YUV 4:2:0. With no threshold, each map is scaled to its own peak."""
     width, (across, down) = picture.width, TILE
-    levels = np.zeros((down, across), np.uint8)
+    levels: np.ndarray = np.zeros((down, across), np.uint8)
     if heat is not None:
         hottest = _HOTTEST * threshold if threshold else float(heat.max()) or 1
         smooth = cv2.GaussianBlur(cv2.resize(heat, TILE), (3, 3), 0)

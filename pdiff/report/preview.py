@@ -24,6 +24,7 @@ from pdiff.scoring.scorer import FrameScore
 
 _LONGEST_SIDE = 512
 _SPARK_POINTS = 40
+_PLATEAU_SECONDS = 0.15
 
 
 class Preview(Recorder):
@@ -102,9 +103,11 @@ class Preview(Recorder):
 
 
 def _steps(times: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
-    """Only the frames whose score is new: those between working frames repeat one."""
-    new = np.diff(scores, prepend=np.nan) != 0
-    return {"times": times[new].round(3).tolist(), "scores": _rounded(scores[new])}
+    """Without the frames between working frames, which repeat a score. A plateau keeps its end."""
+    firsts = np.flatnonzero(np.diff(scores, prepend=np.nan) != 0)
+    lasts = np.append(firsts, len(scores))[1:] - 1
+    kept = np.union1d(firsts, lasts[times[lasts] - times[firsts] > _PLATEAU_SECONDS])
+    return {"times": times[kept].round(3).tolist(), "scores": _rounded(scores[kept])}
 
 
 def _rounded(values: np.ndarray) -> list[float | None]:

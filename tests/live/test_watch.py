@@ -5,11 +5,12 @@ import sys
 import threading
 import time
 from base64 import b64encode
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice, pairwise
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -21,6 +22,8 @@ from pdiff.bench import live
 from pdiff.bench.camera import Camera, Tape
 from pdiff.demo.scene import film, record, walkers
 from pdiff.footage import source_pictures
+from pdiff.live.connection import Connection
+from pdiff.live.sources import find_sources
 from pdiff.scoring.scorer import Scorer
 from pdiff_plugins.sinks.clip import Clip
 from pdiff_plugins.sinks.webhook import Webhook
@@ -147,6 +150,21 @@ def test_falling_behind_drops_frames_and_raises_no_false_motion(detector, tmp_pa
     assert jumps
     assert all(frame.fresh for frame in jumps)
     assert not of(notices, "anomaly", "start")
+
+
+def test_a_decoder_that_falls_behind_skips_to_a_key_frame(incident_video, monkeypatch):
+    tape, now, shots = Tape(incident_video), [0.0], []
+    monkeypatch.setattr("pdiff.live.connection.time", SimpleNamespace(monotonic=lambda: now[0]))
+    with Camera(lambda: tape.play(100), None) as camera:
+        (source,) = find_sources(camera.url)
+        with closing(Connection(source, lambda: now[0], PATIENCE, max_lag=2)) as connection:
+            for shot in connection.shots():
+                shots.append(shot)
+                now[0] += 0 if shot.dropped else 0.3
+    assert len(shots) == 100
+    resumed = [after for before, after in pairwise(shots) if before.dropped > after.dropped]
+    assert resumed
+    assert all(shot.after_gap and shot.picture.key_frame for shot in resumed)
 
 
 def test_mjpeg_is_timed_by_arrival(detector):

@@ -143,11 +143,13 @@ class Timeline {
   }
 }
 
-/** From score to height, with room for the threshold. */
+/** From score to height. It turns logarithmic above the threshold, or one peak would flatten the rest. */
 function scoreScale(scores, top, bottom) {
   let [low, high] = [Infinity, -Infinity];
   for (const score of [scores, [report.threshold]].flat()) {
     if (score != null) [low, high] = [Math.min(low, score), Math.max(high, score)];
   }
-  return (score) => bottom - ((score - low) / (high - low || 1)) * (bottom - top);
+  const eased = (score) => (report.threshold > 0 ? Math.asinh(score / report.threshold) : score);
+  const range = eased(high) - eased(low) || 1;
+  return (score) => bottom - ((eased(score) - eased(low)) / range) * (bottom - top);
 }
