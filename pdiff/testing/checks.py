@@ -47,7 +47,8 @@ def check(
     culprit = registry().describe(component)
     choice = Choice(component, validate(component.Options, Document(dict(options or {}))))
     try:
-        _check_options(choice.options)
+        if issubclass(component, Part):
+            _check_options(choice.options)
         if issubclass(component, Dataset):
             check_dataset(component, None if root is None else Path(root))
         rigs = [rig for interface, rig in RIGS.items() if issubclass(component, interface)]
@@ -64,6 +65,7 @@ def check(
 
 
 def _check_options(options: Options) -> None:
+    """A part's options are saved in the model's recipe, and read from it again."""
     text = yaml_text(options.model_dump(mode="json"))
     reread = validate(type(options), parse_document(text, "its saved options"))
     require(reread == options, "has options that change when they are saved as YAML")
