@@ -95,9 +95,8 @@ def _run(watcher: "Watcher") -> None:
     say(f"Watching {', '.join(watcher.tallies)}. Stop with Ctrl-C.")
     tallies = watcher.run()
     for name, tally in tallies.items():
-        say(
-            f"{name}: frames {tally.frames:,}, dropped {tally.dropped:,}, anomalies {tally.anomalies:,}."
-        )
+        frames = f"frames {tally.frames:,}, dropped {tally.dropped:,}"
+        say(f"{name}: {frames}, anomalies {tally.anomalies:,}.")
     try:
         sys.stdout.flush()
     except BrokenPipeError:  # Python would complain of it again as it exits.
