@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+import cv2
 import numpy as np
 import torch
 
@@ -56,3 +57,17 @@ def authors_checkpoint(averaged, **changes):
         "params": Namespace(seed=61),
         "config": config,
     }
+
+
+def build(interface, choice, *context, size=32, patch=0, channels=3):
+    """One part on its own."""
+    torch.manual_seed(0)
+    setup = pdiff.Setup(channels, size, size, history=1, patch=patch)
+    return pdiff.Choice.of(interface, choice).build(setup, *context).eval()
+
+
+def texture(size, shift=(0, 0), seed=0):
+    """A smooth random picture (H, W, 3), moved right and down by `shift`."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (size // 4, size // 4, 3), np.uint8)
+    picture = cv2.resize(coarse, (size, size), interpolation=cv2.INTER_CUBIC)
+    return np.roll(picture, shift, axis=(1, 0))

@@ -55,8 +55,8 @@ def test_the_recipe_has_the_papers_parameter_count():
 
 @pytest.mark.slow
 def test_the_imported_network_is_the_shipped_recipe(imported):
-    network = load_model(imported, {"models.main.denoiser.groups": None})[0]
-    recipe = load_model(imported)[0].recipe.model_dump()
+    network = load_model(imported)[0]
+    recipe = network.recipe.model_dump()
     main = recipe["models"]["main"]
     main["denoiser"]["groups"] = main["conditions"]["appearance"]["groups"] = None
     shipped = shipped_network("ma-pdm")

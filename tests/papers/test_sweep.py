@@ -1,0 +1,152 @@
+"""`pdiff sweep`."""
+
+import csv
+import statistics
+
+import pytest
+
+import pdiff
+from commands import run_pdiff
+from papers.helpers import texture
+from pdiff.sweeps.plan import Benchmark, benchmarks_for, plan
+from pdiff.sweeps.rescoring import open_as
+from pdiff.sweeps.schema import load_sweep, shipped_sweeps
+from videos import write_video
+
+
+@pytest.fixture(scope="module")
+def footage(tmp_path_factory):
+    """A picture that drifts, and in the test video races from frame 20."""
+    folder = tmp_path_factory.mktemp("sweep")
+    write_video(folder / "train/a.mp4", [texture(32, (i, 0)) for i in range(30)])
+    write_video(
+        folder / "test/b.mp4", [texture(32, (i if i < 20 else 3 * i, 0)) for i in range(30)]
+    )
+    (folder / "labels.csv").write_text("video,first_frame,last_frame\nb,20,29\n")
+    return folder
+
+
+def cells_of(sweep, footage, *overrides, benchmark="ped2"):
+    if "\n" in sweep:
+        (path := footage / "sweep.yaml").write_text(sweep)
+        sweep = str(path)
+    data = Benchmark(benchmark, footage / "train", footage / "test", footage / "labels.csv", None)
+    return list(plan(*load_sweep(sweep), [data], footage / "out", overrides))
+
+
+@pytest.mark.parametrize("name", shipped_sweeps())
+def test_a_shipped_sweep_is_valid_on_each_of_its_benchmarks(name, footage, cli):
+    sweep = load_sweep(name)[0]
+    assert name in cli("sweep")
+    for benchmark in sweep.benchmarks or ["any"]:
+        cells = cells_of(name, footage, benchmark=benchmark)
+        assert len(cells) == len(sweep.rows) * len(sweep.views) * len(sweep.seeds)
+
+
+def test_a_benchmark_s_settings_join_each_row_s(footage):
+    rows = {c.row: c.trained for c in cells_of("ma-pdm-table-4", footage, benchmark="avenue")}
+    assert rows["P-M"].model_dump(exclude={"description"}) == pdiff.load_recipe(
+        "ma-pdm/avenue"
+    ).model_dump(exclude={"description"})
+    assert rows["W/O"].train.epochs == 300 and rows["W/O"].models != rows["P-M"].models
+
+
+def test_work_is_shared_only_where_it_is_the_same(footage):
+    strides = cells_of("ma-pdm-strides", footage)
+    assert len({c.folder for c in strides}) == 1 and len({c.results for c in strides}) == 3
+    assert strides[0].results in {c.results for c in cells_of("ma-pdm-table-2", footage)}
+    assert cells_of("ma-pdm-strides", footage, "train.steps=5")[0].folder != strides[0].folder
+    swapped = Benchmark("ped2", footage / "test", footage / "test", footage / "labels.csv", None)
+    other = next(plan(*load_sweep("ma-pdm-strides"), [swapped], footage / "out", ()))
+    assert other.folder != strides[0].folder
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rows:\n  a: ma-pmd", "row 'a'.*Did you mean 'ma-pdm'"),
+        ("rows:\n  a: {recipe: ma-pdm, set: {train.step: 1}}", "row 'a'.*Did you mean 'steps'"),
+        ("rows:\n  a: {recipe: ma-pdm, rescore: {footage.size: 64}}", "can't differ"),
+        ("rows:\n  a: {paper: 1}", "names no recipe"),
+        ("rows: {a: ma-pdm}\nseed: [1]", r"sweep\.yaml:2.*Did you mean 'seeds'"),
+        ("rows: {a: ma-pdm}\nviews: {v: {protocol: minmax}}", "Did you mean 'min-max'"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(text, message, footage):
+    with pytest.raises(pdiff.RecipeError, match=message):
+        cells_of(text, footage)
+
+
+def test_footage_is_never_both_trained_and_tested_on(footage):
+    sweep, train = load_sweep("ma-pdm-table-5")[0], footage / "train"
+    with pytest.raises(pdiff.PdiffError, match="both trained and tested"):
+        benchmarks_for(sweep, [f"ped2={train}"], None, None, None)
+    with pytest.raises(pdiff.PdiffError, match="Say which benchmark"):
+        benchmarks_for(sweep, [str(train)], footage / "test", None, None)
+
+
+def test_another_pooling_is_scaled_as_if_it_had_been_trained_so(footage, tmp_path):
+    def scales(detector):
+        return {
+            n: pytest.approx(dict(s), rel=1e-4) for n, s in detector.card.calibration.scales.items()
+        }
+
+    scaled = {"score.terms.main.scale": "range"}
+    window, mean = (
+        pdiff.train(
+            "frame-difference", footage / "train", tmp_path / name, size="tiny", overrides=changes
+        )
+        for name, changes in [
+            ("window", scaled),
+            ("mean", scaled | {"score.terms.main.window": None}),
+        ]
+    )
+    opened = open_as(
+        tmp_path / "mean/recipe.yaml", tmp_path / "window", footage / "train", None, None
+    )
+    found = {name: dict(scale) for name, scale in opened.card.calibration.scales.items()}
+    assert found == scales(mean) and found != scales(window)
+
+
+SWEEP = """
+size: tiny
+seeds: [0, 1]
+views:
+  mean: {window: null}
+  smoothed: {window: null, protocol: ma-pdm}
+  window: {window: 4}
+rows:
+  broken: {recipe: frame-difference, set: {footage.history: 40}}
+  learned: {recipe: ma-pdm/no-diffusion, paper: 96.7}
+  again: {recipe: ma-pdm/no-diffusion, rescore: {score.smoothing: 2}}
+"""
+
+
+@pytest.mark.slow
+def test_it_carries_on_reports_and_skips_what_is_done(footage, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(SWEEP)
+    out, labels = tmp_path / "out", footage / "labels.csv"
+    data = ("--data", f"drift={footage / 'train'}", "--test", footage / "test", "--labels", labels)
+    done = run_pdiff("sweep", tmp_path / "sweep.yaml", *data, "--out", out, "--jobs", 2, ok=False)
+    assert done.stdout == (out / "results.md").read_text(encoding="utf-8")
+    assert "| broken | failed |" in done.stdout and "a.mp4 is too short" in done.stdout
+
+    with (out / "results.csv").open() as file:
+        table = {(line["row"], line["view"]): line for line in csv.DictReader(file)}
+    models = sorted(out.glob("*/model/weights.safetensors"))
+    assert len(table) == 9 and len(models) == 2
+    video = footage / "test/b.mp4"
+    scores = [{"b": pdiff.Detector.load(model.parent).score(video).score} for model in models]
+    for view, protocol in [("mean", "default"), ("smoothed", "ma-pdm")]:
+        aucs = [100 * pdiff.micro_auc(s, labels, protocol=protocol) for s in scores]
+        line = table["learned", view]
+        expected = [*aucs, statistics.mean(aucs), statistics.stdev(aucs), 96.7]
+        columns = ("seed_0", "seed_1", "mean", "spread", "paper")
+        assert [float(line[c]) for c in columns] == pytest.approx(expected, abs=1e-3)
+        assert float(line["fps"]) > 0
+
+    written = {path: path.stat().st_mtime_ns for path in [*models, *out.glob("*/*/scores.csv")]}
+    (tmp_path / "sweep.yaml").write_text(SWEEP.replace(", set: {footage.history: 40}", ""))
+    done = run_pdiff("sweep", tmp_path / "sweep.yaml", *data, "--out", out, "--seed", 1)
+    assert "1 of 2 models are already" in done.stderr and "| broken | 100.0 |" in done.stdout
+    assert written == {path: path.stat().st_mtime_ns for path in written}

@@ -1,0 +1,122 @@
+"""TS-MemCVAE against values worked out by other means."""
+
+import numpy as np
+import pytest
+import torch
+from torch.distributions import Normal, kl_divergence
+
+import pdiff
+from papers.helpers import build, clips_of, noise_frames, shipped_network
+
+
+def tiny(name="ts-memcvae", **options):
+    network = shipped_network(name, {"models.main": options}, "tiny")
+    return network, network.models["main"]
+
+
+def watch(**modules):
+    seen = {}
+    for name, module in modules.items():
+        module.register_forward_hook(lambda _, i, out, n=name: seen.update({n: (i[0], out)}))
+    return seen
+
+
+def test_the_memory_on_a_query_worked_by_hand():
+    memory = build(pdiff.Memory, {"type": "prototype", "items": 3, "separateness": 2}, 2)
+    memory.items.data = torch.tensor([[5.0, 0], [0, 2], [-1, 0]])
+    recall = memory(torch.tensor([4.0, 3]).view(1, 2, 1, 1), None)
+    # The query is (0.8, 0.6), at squared distances 0.4, 0.8 and 3.6 from the unit items.
+    weights = np.exp([0.8, 0.6, -0.8]) / np.exp([0.8, 0.6, -0.8]).sum()
+    read = [weights[0] - weights[2], weights[1]]
+    assert recall.features.flatten().tolist() == pytest.approx([0.8, 0.6, *read])
+    assert recall.distance.item() == pytest.approx(0.4)
+    assert recall.loss.item() == pytest.approx(0.15 * 0.4 + 2 * (0.4**0.5 - 0.8**0.5 + 1))
+
+
+def test_the_loss_is_the_papers_weighted_sum():
+    network, model = tiny()
+    frames, cvae, memories = noise_frames(network), model.cvae, model.autoencoder.memories
+    seen = watch(q=cvae.posterior, p=cvae.prior, next=cvae.decoder, ae=model.autoencoder.head)
+    recalls = watch(**memories)
+    total = sum(model.train().losses(clips_of(network, frames)).values())
+
+    pixels = (frames / 127.5 - 1).transpose(0, 3, 1, 2)
+    history, target = np.stack([pixels[:4], pixels[1:5]]).reshape(2, 12, 32, 32), pixels[4:]
+    rebuilt, predicted = (seen[name][1].detach().numpy() for name in ("ae", "next"))
+    halves = (seen[name][1].chunk(2, 1) for name in "qp")
+    kl = kl_divergence(*(Normal(mean, log.exp().sqrt()) for mean, log in halves)).mean().item()
+    edges = sum(
+        np.abs(np.abs(np.diff(predicted, axis=a)) - np.abs(np.diff(target, axis=a))).mean()
+        for a in (2, 3)
+    )
+    memory = sum(recall.loss.item() for _, recall in recalls.values())
+    expected = 0.4 * (np.mean((rebuilt - history) ** 2) + memory)
+    expected += 0.6 * (kl + np.mean((predicted - target) ** 2) + edges)
+    assert len(recalls) == 3 and total.item() == pytest.approx(expected, rel=1e-5)
+    total.backward()
+    assert all(weight.grad.any() for weight in model.parameters())
+
+
+@pytest.mark.parametrize("reconstructs", ["frames", "flow"])
+def test_each_stream_goes_where_the_paper_says(reconstructs):
+    network, model = tiny(reconstructs=reconstructs)
+    cvae, clips = model.cvae, clips_of(network, noise_frames(network))
+    seen = watch(
+        ae=model.autoencoder,
+        both=cvae.encoder,
+        flow=cvae.flow_encoder,
+        q=cvae.posterior,
+        out=cvae.decoder,
+    )
+    model.errors(clips, model.maps)
+    streams = {
+        "frames": clips.frames()[:, :4].flatten(1, 2),
+        "flow": model.flow.guide(clips, None).channels,
+    }
+    assert streams["flow"].shape[1] == 6 and torch.equal(seen["ae"][0], streams[reconstructs])
+    streams[reconstructs] = seen["ae"][1][0]
+    assert torch.equal(seen["both"][0], torch.cat([streams["frames"], streams["flow"]], 1))
+    assert torch.equal(seen["flow"][0], streams["flow"])
+    assert torch.equal(seen["out"][0], torch.cat([seen["q"][1][:, :4], seen["flow"][1][-1]], 1))
+    model.train().losses(clips)
+    assert not torch.allclose(seen["out"][0][:, :4], seen["q"][1][:, :4], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("row", "sides"),
+    [("", [4, 8, 16]), ("/bottleneck-memory", [4]), ("/decoder-memory", [8]), ("/no-memory", [])],
+)
+def test_the_ablations_place_their_memories(row, sides):
+    network, model = tiny(f"ts-memcvae{row}")
+    seen = watch(**model.autoencoder.memories)
+    model.errors(clips_of(network, noise_frames(network)), model.maps)
+    assert [features.shape[-1] for features, _ in seen.values()] == sides
+
+
+def test_the_score_is_the_papers_and_scoring_changes_nothing(normal_footage, tmp_path):
+    changes, video = {"score.precision": "fp32"}, normal_footage / "day0.mp4"
+    detector = pdiff.train("ts-memcvae", video, tmp_path / "m", size="tiny", overrides=changes)
+    network, scales = detector.network, detector.card.calibration.scales
+    frames, model = noise_frames(network, clips=1), network.models["main"]
+    errors = {n: e.mean().item() for n, e in model.errors(clips_of(network, frames), ()).items()}
+
+    def min_max(name, value, transform=lambda value: value):
+        ends = transform(scales[name].centre), transform(scales[name].centre + scales[name].spread)
+        return (value - min(ends)) / (max(ends) - min(ends))
+
+    psnr = 10 * np.log10(4 / errors["reconstruction"])
+    good = min_max("reconstruction", psnr, lambda log_mse: 10 * np.log10(4 / np.exp(log_mse)))
+    rebuilt = 0.9 * (1 - good) + 0.1 * min_max("memory", errors["memory"])
+    expected = 0.5 * rebuilt + 0.5 * min_max("prediction", errors["error"])
+    first = detector.score(frames).score[-1]
+    detector.score(video)
+    assert detector.score(frames).score[-1] == first == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"memory_depths": [3]}, "under 3"), ({"flow": None, "reconstructs": "flow"}, "flow: give")],
+)
+def test_settings_that_do_not_fit_are_refused(options, message):
+    with pytest.raises(pdiff.RecipeError, match=message):
+        tiny(**options)
