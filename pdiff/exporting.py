@@ -41,6 +41,7 @@ from pdiff.scoring.runtime import Runtime
 
 TOLERANCE = 1e-3
 """The largest difference from PyTorch that passes, as a share of an output's largest value."""
+_SPEEDS = (2, 0, 6)  # Pixels a frame.
 _TRACED_PATCHES, _CHECKED_PATCHES = 3, (1, 8)
 
 
@@ -76,7 +77,7 @@ def export(
 
 
 def _sample_calls(network: Network, stages: Mapping[str, Part]) -> dict[str, tuple]:
-    """Each stage's arguments, from scoring the empty scene with blocks that move over it."""
+    """Each stage's arguments, from scoring the empty scene with blocks on it."""
     calls: dict[str, tuple] = {}
 
     def keep(name: str, arguments: tuple) -> None:
@@ -89,7 +90,9 @@ def _sample_calls(network: Network, stages: Mapping[str, Part]) -> dict[str, tup
     runtime = Runtime(network, 0, torch.device("cpu"), plain=False)
     runtime.precision = "fp32"
     with torch.compiler.set_stance("force_eager"):
-        Measurer(runtime).measure(list(_busy_frames(network)))
+        for speed in _SPEEDS:  # A gated stage runs only where its own kind of thing happens.
+            if calls.keys() != stages.keys():
+                Measurer(runtime).measure(list(_busy_frames(network, speed)))
     for hook in hooks:
         hook.remove()
     for name in stages.keys() - calls.keys():
@@ -97,14 +100,15 @@ def _sample_calls(network: Network, stages: Mapping[str, Part]) -> dict[str, tup
     return calls
 
 
-def _busy_frames(network: Network) -> Iterator[Frame]:
+def _busy_frames(network: Network, speed: int) -> Iterator[Frame]:
     scene = network.cameras.backgrounds[0].permute(1, 2, 0).numpy()
     height, width, _ = scene.shape
-    coarse = np.random.default_rng(0).integers(0, 256, (height // 4 + 1, width // 4 + 1, 1))
-    texture = coarse.repeat(4, 0).repeat(4, 1)[:height, :width].astype(np.uint8)
+    coarse = np.random.default_rng(0).integers(0, 64, (height // 4 + 1, width // 4 + 1, 1))
+    grain = coarse.repeat(4, 0).repeat(4, 1)[:height, :width]
+    texture = np.where(scene > 127, grain, 255 - grain).astype(np.uint8)  # Unlike the scene.
     blocks = np.logical_and.outer(np.arange(height) % 32 < 16, np.arange(width) % 32 < 16)
     for index in range(network.setup.history + 1):
-        shown, where = (np.roll(a, 2 * index, axis=1) for a in (texture, blocks[..., None]))
+        shown, where = (np.roll(a, speed * index, axis=1) for a in (texture, blocks[..., None]))
         yield Frame(index, index, np.where(where, shown, scene), fresh=index == 0)
 
 

@@ -1,5 +1,6 @@
 """The threads that decode and prepare each source's frames."""
 
+import errno
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -142,4 +143,6 @@ def _explained(error: Exception) -> str:
         return str(error)
     if isinstance(error, av.ExitError):
         return "The stream went silent."
+    if getattr(error, "errno", None) == errno.EIO:
+        return "The connection broke."
     return f"{getattr(error, 'strerror', None) or type(error).__name__}."
