@@ -5,6 +5,7 @@ import sys
 import typer
 
 from pdiff.cli import (
+    bench,
     data,
     evaluate,
     export,
@@ -25,6 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(bench.demo)
 app.command()(train.train)
 app.command()(score.score)
 app.command("eval")(evaluate.evaluate)
@@ -32,6 +34,7 @@ app.command()(watch.watch)
 app.command()(train.calibrate)
 app.command()(export.export)
 app.command()(sweep.sweep)
+app.command()(bench.bench)
 app.command("import")(importing.import_)
 app.add_typer(data.app, name="data")
 app.add_typer(recipes.app, name="recipes")

@@ -25,16 +25,16 @@ def blur(images: Tensor) -> Tensor:
 
 def box_mean(images: Tensor, side: int) -> Tensor:
     """The mean of the square round each pixel, with zeros beyond the edges."""
-    return _over_squares(torch.add, images, side) / side**2
+    return _over_squares(torch.add, images, side, 0) / side**2
 
 
 def dilate(images: Tensor, side: int) -> Tensor:
-    """The greatest value of the square round each pixel, with zeros beyond the edges."""
-    return _over_squares(torch.maximum, images, side)
+    """The greatest value of the square round each pixel."""
+    return _over_squares(torch.maximum, images, side, -torch.inf)
 
 
-def _over_squares(combine: Callable[[Tensor, Tensor], Tensor], images: Tensor, side: int) -> Tensor:
+def _over_squares(combine: Callable[[Tensor, Tensor], Tensor], images: Tensor, side: int, beyond: float) -> Tensor:
     height, width = images.shape[-2:]
-    padded = functional.pad(images, ((side - 1) // 2, side // 2) * 2)
+    padded = functional.pad(images, ((side - 1) // 2, side // 2) * 2, value=beyond)
     rows = reduce(combine, (padded[..., top : top + height, :] for top in range(side)))
     return reduce(combine, (rows[..., left : left + width] for left in range(side)))

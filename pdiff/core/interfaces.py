@@ -171,7 +171,8 @@ class Target(Signal):
 
     def activity(self, observed: Tensor) -> Tensor:
         """(B, h, w): how much is going on at each place, for croppers."""
-        return observed.square().mean(1)
+        squares = observed.square()
+        return squares[:, 0] if squares.shape[1] == 1 else squares.mean(1)
 
     def comparable(self, values: Tensor) -> Tensor:
         """An estimate or an observation in the units that errors are measured in."""

@@ -1,6 +1,6 @@
 """The base of the components that make up a network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -39,10 +39,10 @@ class Part(Component, nn.Module):
         super().__init__(options)
         self.setup = setup
 
-    def fit(self, sample: Iterable["Clips"]) -> None:
+    def fit(self, sample: Sequence["Clips"]) -> None:
         """Load pretrained weights, or measure batches of normal clips, once before training.
 
-        `sample` has up to a few thousand clips, in random order, and can be read many times. The
+        `sample` has up to a few thousand clips, spread over the footage and in its order. The
         parts inside this one have been fitted already.
         """
 

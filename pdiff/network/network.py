@@ -1,6 +1,6 @@
 """Everything in a recipe that has weights."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -60,7 +60,11 @@ class Network(nn.Module):
         stages = [*self.parts(Denoiser), *self.parts(Condition)]
         return [stage for stage in stages if any(p.requires_grad for p in stage.parameters())]
 
-    def fit(self, sample: Iterable[Clips]) -> None:
+    def compile_stages(self) -> None:
+        for stage in self.learned_stages():
+            stage.compile()
+
+    def fit(self, sample: Sequence[Clips]) -> None:
         with torch.no_grad():
             for part in self.parts(Part):
                 part.fit(sample)

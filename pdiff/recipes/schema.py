@@ -135,6 +135,8 @@ class ScoreSettings(Options):
     """The most working frames after its own that a score may depend on."""
     batch: Annotated[int, Field(ge=1, le=4096)] = 1
     """Frames scored at once on a CPU. A GPU takes 16 times as many."""
+    threads: Literal["shared", "per-model"] = "shared"
+    """On a CPU, spread each operation over the cores, or run small models side by side."""
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it, and otherwise fp32."""
     compile: Literal["auto"] | bool = "auto"

@@ -107,8 +107,9 @@ def _fit_scales(
         for batch in prefetched(batches(normal.read(), runtime.batch)):
             measurer = Measurer(runtime) if batch[0].fresh else measurer
             working = [frame for frame in batch if frame.pixels is not None]
-            if working and (maps := measurer.measure(working)) is not None:
-                peaks += maps.amax((2, 3)).tolist()
+            with runtime.working():
+                if working and (maps := measurer.measure(working)) is not None:
+                    peaks += maps.amax((2, 3)).tolist()
             advance(len(batch))
     columns = torch.tensor(peaks, dtype=torch.float64).T
     terms = runtime.network.terms.items()

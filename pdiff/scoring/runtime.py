@@ -1,9 +1,12 @@
 """A network made ready to score on a device."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,7 @@ from pdiff.network.hardware import autocast, pick_precision
 from pdiff.network.network import Network
 
 _GPU_BATCH_FACTOR = 16
+_WORTH_THREADS = 8
 # Compiling takes about this long, so waiting as long first never costs more than double.
 _SECONDS_BEFORE_COMPILING = 60
 
@@ -40,6 +44,9 @@ class Runtime:
                 self._seconds_until_compiling = _SECONDS_BEFORE_COMPILING * (
                     settings.compile == "auto"
                 )
+        self._pool = None
+        if settings.threads == "per-model" and not (on_gpu or plain):
+            self._pool = ThreadPoolExecutor(torch.get_num_threads(), "pdiff-model")
         self.ignore(None)
 
     def ignore(self, mask: np.ndarray | None) -> None:
@@ -62,19 +69,38 @@ class Runtime:
         np.stack(pictures, out=stacked.numpy())
         return stacked
 
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """The state of torch that scoring needs on this thread."""
+        before = torch.get_num_threads()
+        alone = self._pool is not None and before > 1
+        if alone:
+            torch.set_num_threads(1)
+        try:
+            with torch.inference_mode():
+                yield
+        finally:
+            if alone:
+                torch.set_num_threads(before)
+
     def errors(self, clips: Clips) -> dict[str, Tensor]:
         if self._seconds_until_compiling <= 0:
             self._seconds_until_compiling = float("inf")
-            for stage in self.network.learned_stages():
-                stage.compile()
+            self.network.compile_stages()
         started = time.monotonic()
-        maps = {}
-        for name, wanted in self._wanted.items():
-            # Each model draws from the start, so that its noise doesn't depend on the others.
-            own = replace(clips, random=copy(clips.random))
-            with autocast(self.precision, self.device):
-                maps[name] = self.network.models[name].errors(own, wanted)
-            for error in maps[name].values():
-                self.network.models[name].require_shape(error, (len(clips), *error.shape[-2:]))
+        each = self._pool.map if self._pool and len(clips) >= _WORTH_THREADS else map
+        found = each(partial(self._errors_of, clips), self._wanted)
+        maps = dict(zip(self._wanted, found, strict=True))
         self._seconds_until_compiling -= time.monotonic() - started
         return {name: maps[str(term.model)][term.map] for name, term in self.network.terms.items()}
+
+    @torch.inference_mode()
+    def _errors_of(self, clips: Clips, name: str) -> dict[str, Tensor]:
+        model = self.network.models[name]
+        # Each model draws from the start, so that its noise doesn't depend on the others.
+        own = replace(clips, random=copy(clips.random))
+        with autocast(self.precision, self.device):
+            maps = model.errors(own, self._wanted[name])
+        for error in maps.values():
+            model.require_shape(error, (len(clips), *error.shape[-2:]))
+        return maps

@@ -36,21 +36,21 @@ class Scorer:
         self._runtime, self._fusion = runtime, fusion
         self._restart()
 
-    @torch.inference_mode()
     def feed(self, frames: Iterable[Frame]) -> list[FrameScore]:
         """Take any number of frames. More at once is quicker, and gives the same scores."""
         results: list[FrameScore] = []
         for batch in batches(frames, self._runtime.batch):
             if batch[0].fresh:
                 results += self.flush()
-            self._measure(batch)
-            results += self._release(self._fusion.reach)
+            with self._runtime.working():
+                self._measure(batch)
+                results += self._release(self._fusion.reach)
         return results
 
-    @torch.inference_mode()
     def flush(self) -> list[FrameScore]:
         """Give the results that were waiting for later frames, and forget the history."""
-        results = self._release(0)
+        with self._runtime.working():
+            results = self._release(0)
         self._restart()
         return results
 

@@ -1,7 +1,7 @@
 """Drawing training clips. A step's clips depend on the seed and the step alone."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -44,6 +44,10 @@ class ClipSource:
     def load(self, step: int, indices: Sequence[int]) -> Loaded:
         """Read clips from disk. This is safe on another thread."""
         draws = np.random.default_rng([self._seed, step]).random(max(indices) + 1)[list(indices)]
+        return self.read(draws, step, indices)
+
+    def read(self, draws: np.ndarray, step: int, indices: Sequence[int]) -> Loaded:
+        """The clips that lie so far, from 0 to 1, through the weighted footage."""
         chosen = np.searchsorted(self._cumulative, draws * self._cumulative[-1])
         starts, length = (self._ends[chosen] - self._history).tolist(), self._history + 1
         elapsed = self._store.rows["elapsed"][np.add.outer(starts, np.arange(length)).ravel()]
@@ -69,14 +73,20 @@ class ClipSource:
         return tensor.pin_memory() if self._network.cameras.watched.is_cuda else tensor
 
 
-class Sample:
-    """Batches of training clips for parts to measure. Each is read when it is asked for."""
+class Sample(Sequence[Clips]):
+    """Batches of clips for parts to measure, in order. Each is read when it is asked for."""
 
     _CLIPS, _MOST_BATCHES = 16, 192
 
     def __init__(self, source: ClipSource) -> None:
         self._source = source
+        count = min(len(source) // self._CLIPS + 1, self._MOST_BATCHES)
+        self._draws = np.linspace(0, 1, count * self._CLIPS, endpoint=False).reshape(count, -1)
 
-    def __iter__(self) -> Iterator[Clips]:
-        count = min(2 * len(self._source) // self._CLIPS + 1, self._MOST_BATCHES)
-        return (self._source.sample(self._CLIPS, step) for step in range(count))
+    def __len__(self) -> int:
+        return len(self._draws)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        return self._source.clips(self._source.read(self._draws[index], 0, range(self._CLIPS)))

@@ -83,7 +83,7 @@ class Pace:
         self._judged = False
         self.waited = 0.0
         if trainer.settings.compile is True:
-            self._compile()
+            trainer.network.compile_stages()
 
     def figures(self) -> dict[str, float]:
         seconds = time.monotonic() - self._started
@@ -99,11 +99,7 @@ class Pace:
         self._judged, left = True, seconds / timed * (trainer.steps - done)
         on_gpu = trainer.accelerator.device.type == "cuda"
         if trainer.settings.compile == "auto" and on_gpu and left > _WORTH_COMPILING:
-            self._compile()
-
-    def _compile(self) -> None:
-        for stage in self._trainer.network.learned_stages():
-            stage.compile()
+            trainer.network.compile_stages()
 
 
 def _require_finite(losses: dict[str, float], step: int, checkpoints: Checkpoints) -> None:

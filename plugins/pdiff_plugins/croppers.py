@@ -19,6 +19,12 @@ def _starts(activity: Tensor, size: int, stride: int) -> list[Tensor]:
     return [torch.tensor(pdiff.starts(n, size, stride), device=activity.device) for n in sides]
 
 
+def _averaging(starts: Tensor, size: int, length: int) -> Tensor:
+    """A matrix with a row for each window, which takes its mean along one axis."""
+    offsets = torch.arange(length, device=starts.device) - starts[:, None]
+    return ((offsets >= 0) & (offsets < size)) / size
+
+
 class RandomCropper(pdiff.Cropper):
     """Patches from anywhere, for training (Eq. 5)."""
 
@@ -68,8 +74,9 @@ class MotionGated(SlidingWindow):
 
     def corners(self, activity: Tensor, size: int, random: pdiff.Random) -> pdiff.Corners:
         tops, lefts = self.grid(activity, size)
-        bands = activity.unfold(1, size, 1).index_select(1, tops).mean(-1)
-        means = bands.unfold(2, size, 1).index_select(2, lefts).mean(-1)
+        height, width = activity.shape[1:]
+        with torch.autocast(activity.device.type, enabled=False):
+            means = _averaging(tops, size, height) @ activity @ _averaging(lefts, size, width).T
         clip, row, column = (means >= self.options.threshold).nonzero(as_tuple=True)
         return pdiff.Corners(clip, tops[row], lefts[column])
 

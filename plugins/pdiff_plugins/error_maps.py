@@ -18,7 +18,10 @@ class Distance(pdiff.ErrorMap):
     """The length of the difference across channels, which a few wild pixels sway less."""
 
     def forward(self, estimate: Tensor, observed: Tensor) -> Tensor:
-        return (estimate - observed).square_().sum(1).sqrt_()
+        difference = estimate - observed
+        if difference.shape[1] == 1:
+            return difference[:, 0].abs_()
+        return difference.square_().sum(1).sqrt_()
 
 
 class SSIM(pdiff.ErrorMap):

@@ -1,14 +1,14 @@
 # Our own recipe: four small patch diffusions that train in minutes on a CPU, on any fixed camera.
 #   pdiff train fast --data normal/ --out model
 description: Compact patch diffusion for any fixed camera, trained in minutes on a CPU
-footage: {size: 256, fps: 10, history: 3, cameras: 32, ignore_clocks: true}
+footage: {size: 256, fps: 10, history: 5, cameras: 32, ignore_clocks: true}
 models:
   pixels: # how moving things look
     type: patch-diffusion
     patch: 32
     target: frame-residual
     conditions:
-      motion: {type: temporal-difference, grey: true, scale: 0.1}
+      motion: {type: temporal-difference, last: 2, grey: true, scale: 0.1}
     denoiser: compact-unet
     schedule: log-normal
     sampler: {type: denoise, sigma: 0.5, noise: 0}
@@ -39,7 +39,7 @@ models:
     errors: {error: distance}
   stays: # what stands still where
     <<: *scene
-    target: {type: foreground, still: true}
+    target: {type: foreground, still: true, stray_reach: 0, floor: 0.25}
 train:
   steps: 1500
   batch: 8
@@ -56,13 +56,14 @@ score:
     pixels: {window: 16, scale: quantile, least_spread: 0.03}
     motion: {window: 12, scale: quantile, least_spread: 0.05, weight: 2}
     # These two speak only when they pass everything that normal footage showed.
-    scene: &beyond {window: 8, scale: peak, least_spread: 1, onset: 1.1, weight: 30}
+    scene: &beyond {window: 8, scale: peak, least_spread: 0.6, onset: 1.1, weight: 30}
     stays: *beyond
   despike: true
   map_smoothing: 2
   smoothing: 4
   lookahead: 9
   batch: 32
+  threads: per-model
   precision: fp32
   compile: false
 

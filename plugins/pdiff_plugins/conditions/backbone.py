@@ -1,6 +1,6 @@
 """An appearance condition on any of timm's backbones."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -53,7 +53,7 @@ class TimmFeatures(pdiff.Condition):
             self.register_buffer(name, torch.tensor(network.pretrained_cfg[name]).view(-1, 1, 1))
         self.memory = options.memory.build(setup, channels[-1])
 
-    def fit(self, sample: Iterable[pdiff.Clips]) -> None:
+    def fit(self, sample: Sequence[pdiff.Clips]) -> None:
         if not self.options.pretrained:
             return
         file, backbone = self.options.weights, self.options.backbone

@@ -1,6 +1,6 @@
 """torchvision's RAFT flow, the OF row of MA-PDM's Table 5."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -42,7 +42,7 @@ class RAFTFlow(Flow):
     def shape(self) -> tuple[int, int, int]:
         return 2, self.setup.height, self.setup.width
 
-    def fit(self, sample: Iterable[pdiff.Clips]) -> None:
+    def fit(self, sample: Sequence[pdiff.Clips]) -> None:
         from torchvision.models import get_model_weights
 
         published = get_model_weights(self.architecture).DEFAULT

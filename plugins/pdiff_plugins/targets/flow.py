@@ -1,7 +1,6 @@
 """Optical flow as a target."""
 
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Sequence
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -32,8 +31,9 @@ class FlowField(pdiff.Target):
         self.shape = self.source.shape
         self.register_buffer("typical_speed", torch.ones(()))
 
-    def fit(self, sample: Iterable[pdiff.Clips]) -> None:
-        speeds = torch.cat([_length(self._mean(c)) for c in islice(sample, _BATCHES_TO_MEASURE)])
+    def fit(self, sample: Sequence[pdiff.Clips]) -> None:
+        chosen = sample[:: -(-len(sample) // _BATCHES_TO_MEASURE)]
+        speeds = torch.cat([_length(self._mean(clips)) for clips in chosen])
         if len(moving := speeds[speeds > self.options.still]):
             self.typical_speed.copy_(moving.square().mean().sqrt())
 

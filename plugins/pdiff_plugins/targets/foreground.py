@@ -1,6 +1,6 @@
 """What is in the picture that the empty scene lacks."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -14,7 +14,9 @@ _BLACK = 24
 """Added before taking logarithms, so that noise in the dark stays small."""
 _LIGHT_GRID = (9, 12)
 _LIGHT_UNEVENNESS = 0.15
-_EDGE_TOLERANCE = 0.5
+_EDGE_TOLERANCE = 0.15
+_SURFACE_EDGE = 0.4
+_ERAS, _STRAY_RATIO = 16, 1.5
 _MOVED = 0.06
 
 
@@ -34,34 +36,48 @@ class Foreground(pdiff.Target):
         """Keep only what has not moved during the clip."""
         reach: NonNegativeInt = 16
         """How far, in frame pixels, what was normal in one place is tolerated round it."""
+        stray_reach: NonNegativeInt = 48
+        """How much further along the same surface, if normal footage shows that some stray."""
         floor: PositiveFloat = 0.15
         """The least tolerance, as the logarithm of a ratio of brightness."""
 
     def __init__(self, options: Options, setup: pdiff.Setup) -> None:
         super().__init__(options, setup)
-        self.register_buffer("tolerance", torch.full((setup.cameras, 1, *self.shape[1:]), 1.0))
+        self.register_buffer("tolerance", torch.ones(setup.cameras, *self.shape))
 
     def prepare(self, window: pdiff.Window) -> Tensor:
         return self._logarithm(window.pixels[:, -1])
 
-    def fit(self, sample: Iterable[pdiff.Clips]) -> None:
-        most = torch.zeros_like(self.tolerance)
-        for clips in sample:
-            seen = self._difference(clips).abs().amax(1, keepdim=True)
-            most.scatter_reduce_(0, clips.cameras.view(-1, 1, 1, 1).expand_as(seen), seen, "amax")
-            empty = self._logarithm(clips.reel.backgrounds)
-        nearby = pdiff.dilate(most, 2 * (self.options.reach // self.options.shrink) + 1)
+    def fit(self, sample: Sequence[pdiff.Clips]) -> None:
+        options, most = self.options, self.tolerance.new_zeros(_ERAS, *self.tolerance.shape)
+        for index, clips in enumerate(sample):
+            seen = self._difference(clips).abs()
+            cameras = clips.cameras.view(-1, 1, 1, 1).expand_as(seen)
+            most[index * _ERAS // len(sample)].scatter_reduce_(0, cameras, seen, "amax")
+        empty = self._logarithm(sample[0].reel.backgrounds)
+        edges = pdiff.dilate(empty, 3) + pdiff.dilate(-empty, 3)
+        side = 2 * (options.reach // options.shrink) + 1
+        nearby, second = pdiff.dilate(most, side).topk(2, dim=0).values
+
+        # Where one passer-by went and no other did, the next may well take a new line too.
+        stray = (nearby - _STRAY_RATIO * second).amax((2, 3), keepdim=True)
+        further = nearby.minimum(stray)
+        for _ in range(options.stray_reach // options.shrink):
+            further = further.where(edges[:, :1] > _SURFACE_EDGE, pdiff.dilate(further, 3))
         # A camera that trembles by a pixel changes the picture wherever it has an edge.
-        edges = pdiff.dilate((empty - pdiff.blur(empty)).abs().amax(1, keepdim=True), 3)
-        self.tolerance.copy_(
-            pdiff.blur(nearby).add(_EDGE_TOLERANCE * edges).add(self.options.floor)
-        )
+        trembling = _EDGE_TOLERANCE * pdiff.dilate(edges, 3)
+        self.tolerance.copy_(pdiff.blur(nearby.maximum(further)) + trembling + options.floor)
 
     def observe(self, clips: pdiff.Clips) -> Tensor:
         return self._difference(clips).div_(self.tolerance[clips.cameras] / 2)
 
     def _logarithm(self, pixels: Tensor) -> Tensor:
-        return (pdiff.shrink(pixels.float(), self.options.shrink) + _BLACK).log_()
+        """Brightness and, in colour, two tints. Each then has a tolerance of its own."""
+        logs = (pdiff.shrink(pixels.float(), self.options.shrink) + _BLACK).log_()
+        if logs.shape[1] == 1:
+            return logs
+        red, green, blue = logs.unbind(1)
+        return torch.stack([(red + green + blue) / 3, red - green, blue - (red + green) / 2], 1)
 
     def _difference(self, clips: pdiff.Clips) -> Tensor:
         frames = clips.latest(self, 1 + clips.history * self.options.still)
@@ -69,7 +85,7 @@ class Foreground(pdiff.Target):
         difference = _without_light(frames[:, -1] - empty, empty)
         if not self.options.still:
             return difference
-        change = (frames.amax(1) - frames.amin(1)).amax(1, keepdim=True)
+        change = frames[:, :, :1].amax(1) - frames[:, :, :1].amin(1)
         return difference.mul_((1 - pdiff.dilate(change, 3) / _MOVED).mul_(2).clamp_(0, 1))
 
 

@@ -1,0 +1,74 @@
+"""How quickly footage is scored."""
+
+from collections.abc import Iterator
+from itertools import cycle, islice
+
+import av
+import cv2
+import numpy as np
+
+from pdiff.bench.workload import Figure, Workload, best_rate
+from pdiff.demo.scene import record
+from pdiff.footage import find_videos
+from pdiff.report.run import score_and_report
+
+_FPS, _TIMES = "frames/s", "x plain MA-PDM"
+
+
+def fast(work: Workload) -> Iterator[Figure]:
+    yield Figure("plain MA-PDM", work.baseline, _FPS)
+    detector = work.fast()
+    rate = work.file_rate(detector)
+    yield Figure("fast, from file to scores", rate, _FPS)
+    yield Figure("fast, from file to scores", rate / work.baseline, _TIMES)
+
+    ungated = [f"models.{name}.score_cropper=sliding-window" for name in detector.recipe.models]
+    rate = work.file_rate(work.fast(ungated))
+    yield Figure("fast, every patch scored", rate, _FPS)
+    yield Figure("fast, every patch scored", rate / work.baseline, _TIMES)
+
+    out = work.folder / "report"
+    rate = best_rate(lambda: score_and_report(detector, work.videos, out).frames, 2)
+    yield Figure("fast, with the report", rate, _FPS)
+
+
+def in_memory(work: Workload) -> Iterator[Figure]:
+    detector, pictures = work.fast(), work.pictures(2000)
+    if detector.preparation.channels == 1:
+        pictures = [np.ascontiguousarray(picture[..., 1]) for picture in pictures]
+    frames = list(islice(cycle(pictures), 30_000 if work.on_gpu else 2000))
+    rate = best_rate(lambda: len(detector.score(frames, work.fps).score))
+    yield Figure("fast, frames in memory", rate, _FPS)
+
+
+def full_hd(work: Workload) -> Iterator[Figure]:
+    """The same footage, stretched to 1080p. Every frame is a working frame."""
+    large = (cv2.resize(picture, (1920, 1080)) for picture in work.pictures(400))
+    path = record(work.folder / "1080p.mp4", large, work.fps, crf="23")
+
+    def decode() -> int:
+        with av.open(str(path)) as container:
+            container.streams.video[0].thread_type = "AUTO"
+            return sum(1 for _ in container.decode(video=0))
+
+    detector = work.fast()
+    own, decoding = work.file_rate(detector), best_rate(decode)
+    detector.preparation = detector.preparation.model_copy(update={"stretch": True})
+    rate = work.file_rate(detector, find_videos(path, split="test"))
+    yield Figure("1080p H.264, decoding alone", decoding, _FPS)
+    yield Figure("1080p H.264, fast", rate, _FPS)
+    share = 100 * rate / min(decoding, own)
+    yield Figure("1080p H.264, fast", share, "% of the lesser of decoding and its usual rate")
+
+
+def paper(work: Workload) -> Iterator[Figure]:
+    yield Figure("plain MA-PDM", work.baseline, _FPS)
+    ways = {"by default": ["score.compile=false"]}
+    if work.on_gpu:
+        ways["once a long run has compiled it"] = ["score.compile=true"]
+    for way, overrides in ways.items():
+        detector = work.paper(overrides)
+        rate = work.paper_rate(detector, 160 if work.on_gpu else 1)
+        name = f"ma-pdm in {detector.runtime.precision}, {way}"
+        yield Figure(name, rate, _FPS)
+        yield Figure(name, rate / work.baseline, _TIMES)

@@ -1,0 +1,59 @@
+"""How quickly MA-PDM trains."""
+
+import time
+from collections.abc import Iterator
+
+import torch
+
+from pdiff.background import prefetched
+from pdiff.bench.workload import Figure, Workload
+from pdiff.footage import find_videos
+from pdiff.processes import start_accelerator
+from pdiff.recipes import load_recipe
+from pdiff.training.preparing import prepare
+from pdiff.training.trainer import Trainer
+
+
+def training(work: Workload) -> Iterator[Figure]:
+    plain, _ = _step(work, "ma-pdm", plain=True)
+    yield Figure("ma-pdm training, plain", plain, "clips/s")
+    for name, recipe, compiled in [
+        ("ma-pdm training, by default", "ma-pdm", False),
+        *[("ma-pdm training, compiled as a long run is", "ma-pdm", True)] * work.on_gpu,
+        ("fast training", "fast", False),
+        ("ts-memcvae training", "ts-memcvae", False),
+    ]:
+        rate, waiting = _step(work, recipe, compiled=compiled)
+        yield Figure(name, rate, "clips/s")
+        if recipe == "ma-pdm":
+            yield Figure(name, rate / plain, "x plain")
+        yield Figure(name, 100 * waiting, "% of a step spent waiting for data")
+
+
+def _step(
+    work: Workload, name: str, *, plain: bool = False, compiled: bool = False
+) -> tuple[float, float]:
+    """Clips a second, and the share of the time that went in waiting for them."""
+    is_slow = name != "fast" and not work.on_gpu
+    recipe = load_recipe(name, ["train.batch=1"] if is_slow else [])
+    warm_up, steps = (1, 3) if is_slow else (5, 30)
+    accelerator = start_accelerator(str(work.device), "fp32" if plain else recipe.train.precision)
+    video = find_videos(work.normal, split="train")[0]
+    store = work.folder / "store"
+    prepared = prepare(recipe, {video: video.fingerprint()}, 0, store, accelerator.device, 32)
+    prepared.cache_signals()
+    if plain:
+        prepared.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    if compiled:
+        prepared.network.compile_stages()
+    trainer = Trainer(prepared.network, prepared.source, accelerator, steps, recipe.train.batch)
+    loader, waits, ends = prefetched(map(trainer.load, range(steps))), [], []
+    for step in range(steps):
+        asked = time.perf_counter()
+        micro_batches = next(loader)
+        waits.append(time.perf_counter() - asked)
+        torch.stack([*trainer.gradients(micro_batches).values()]).tolist()
+        trainer.update(step)
+        ends.append(time.perf_counter())
+    seconds = ends[-1] - ends[warm_up - 1]
+    return (steps - warm_up) * recipe.train.batch / seconds, sum(waits[warm_up:]) / seconds

@@ -1,0 +1,102 @@
+"""What a benchmark run works on, and how it times things."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pdiff.demo.scene import film, record, walkers
+from pdiff.demo.story import SECONDS, actors
+from pdiff.footage import Video, find_videos, source_pictures
+from pdiff.network.card import Card
+from pdiff.network.hardware import pick_device
+from pdiff.network.network import Network
+from pdiff.network.sizing import preparation_for
+from pdiff.recipes import load_recipe
+from pdiff.scoring.detector import Detector
+from pdiff.scoring.job import score_videos
+from pdiff.training.run import train
+
+_BRIEF_TRAINING = ("train.steps=300", "calibration.frames=600")
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    unit: str
+
+
+class Workload:
+    """Footage and models, each made when it is first needed. `folder` is scratch space."""
+
+    def __init__(
+        self, folder: Path, data: Sequence[Path], model: Path | None, device: str | None
+    ) -> None:
+        self.folder, self.device = folder, pick_device(device)
+        self.on_gpu = self.device.type == "cuda"
+        self._data, self._model = data, model
+
+    @cached_property
+    def videos(self) -> list[Video]:
+        if self._data:
+            return find_videos(self._data, split="test")
+        generated = record(self.folder / "street.mp4", film(actors(), SECONDS))
+        return find_videos(generated, split="test")
+
+    @cached_property
+    def normal(self) -> list[Path]:
+        """Footage to train on. Speed doesn't depend on whether it is really normal."""
+        return [*self._data] or [record(self.folder / "normal.mp4", film(walkers(60, 0), 60))]
+
+    @cached_property
+    def fast_folder(self) -> Path:
+        if self._model is None:
+            out = self.folder / "fast"
+            train("fast", self.normal, out, overrides=_BRIEF_TRAINING, device=str(self.device))
+        return self._model or out
+
+    def fast(self, overrides: Iterable[str] = ()) -> Detector:
+        return Detector.load(self.fast_folder, device=self.device, overrides=overrides)
+
+    def paper(self, overrides: Iterable[str] = (), *, plain: bool = False) -> Detector:
+        """Full-size MA-PDM with random weights, which cost as much as trained ones."""
+        recipe = load_recipe("ma-pdm", overrides)
+        card = Card(preparation=preparation_for(recipe.footage))
+        return Detector(Network(recipe, card.preparation), card, self.device, plain=plain)
+
+    def pictures(self, count: int) -> list[np.ndarray]:
+        """The footage's first frames, at their own size."""
+        every = (p for v in self.videos for _, _, p in source_pictures(v) if p is not None)
+        return list(islice(every, count))
+
+    @cached_property
+    def fps(self) -> float:
+        return self.videos[0].probe().fps or 10
+
+    def file_rate(self, detector: Detector, videos: Sequence[Video] = ()) -> float:
+        """Frames a second, from video files to the files that `pdiff score` writes."""
+        out = self.folder / "scores"
+        return best_rate(lambda: score_videos(detector, videos or self.videos, out).frames)
+
+    def paper_rate(self, detector: Detector, frames: int, repeats: int = 3) -> float:
+        """Frames a second for MA-PDM, whose decoding time is too small to count."""
+        pictures = np.stack(self.pictures(frames + detector.recipe.footage.history))
+        return best_rate(lambda: int(np.isfinite(detector.score(pictures).score).sum()), repeats)
+
+    @cached_property
+    def baseline(self) -> float:
+        """Plain MA-PDM's frames a second: eager, fp32, every patch."""
+        return self.paper_rate(self.paper(plain=True), 32 if self.on_gpu else 1)
+
+
+def best_rate(work: Callable[[], int], repeats: int = 3) -> float:
+    """The best of a few runs, the first of which warms up. `work` says how much it did."""
+    rates = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        rates.append(work() / (time.perf_counter() - started))
+    return max(rates)
