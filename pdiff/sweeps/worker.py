@@ -35,8 +35,15 @@ def work(order: Order) -> None:
     for plugin in order.plugins:
         load_plugin(plugin)
     if not (model := order.folder / "model").joinpath(CARD).exists():
-        settings = {"seed": order.seed, "fps": order.fps, "device": order.device, "resume": True}
-        train(order.folder / RECIPE, order.train, model, **settings)  # type: ignore[arg-type]
+        train(
+            order.folder / RECIPE,
+            order.train,
+            model,
+            seed=order.seed,
+            fps=order.fps,
+            device=order.device,
+            resume=model.exists(),
+        )
     for results in order.results:
         try:
             _score(order, model, results)

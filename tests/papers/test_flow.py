@@ -93,6 +93,7 @@ def test_raft_never_runs_on_random_weights(tmp_path, monkeypatch):
             median_flow(condition, texture(128), texture(128))
 
 
+@pytest.mark.slow
 def test_training_works_out_each_pair_s_flow_once(tmp_path, monkeypatch):
     pairs, flow = [], DISFlow.flow
     monkeypatch.setenv("PDIFF_CACHE", str(tmp_path / "cache"))

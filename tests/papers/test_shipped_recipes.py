@@ -1,4 +1,4 @@
-"""Every shipped recipe and sweep, found by looking."""
+"""Every shipped recipe, found by looking."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ def test_it_trains_saves_loads_and_scores(name, short_video, tmp_path):
     assert np.isfinite(scores).all() and scores.std() > 0
 
 
-@pytest.mark.parametrize("size", ["full", "reduced"])
+@pytest.mark.parametrize("size", [pytest.param("full", marks=pytest.mark.slow), "reduced"])
 def test_the_papers_rows_build_and_all_differ(size):
     rows = [name for name in PAPERS if name != "ma-pdm/ped2"]
     recipes = [shipped_network(name, size=size).recipe for name in rows]
