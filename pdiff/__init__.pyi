@@ -7,6 +7,10 @@ from .core.condition import Condition as Condition
 from .core.condition import Declaration as Declaration
 from .core.condition import Guidance as Guidance
 from .core.condition import Patches as Patches
+from .core.filters import blur as blur
+from .core.filters import box_mean as box_mean
+from .core.filters import dilate as dilate
+from .core.filters import shrink as shrink
 from .core.hooks import hookimpl as hookimpl
 from .core.intake import Intake as Intake
 from .core.interfaces import Cropper as Cropper
@@ -72,7 +76,3 @@ from .scoring.detector import Scores as Scores
 from .scoring.recalibration import calibrate as calibrate
 from .scoring.scorer import FrameScore as FrameScore
 from .training.run import train as train
-from .core.filters import blur as blur
-from .core.filters import box_mean as box_mean
-from .core.filters import dilate as dilate
-from .core.filters import shrink as shrink

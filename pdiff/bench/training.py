@@ -43,7 +43,7 @@ def _step(
     prepared = prepare(recipe, {video: video.fingerprint()}, 0, store, accelerator.device, 32)
     prepared.cache_signals()
     if plain:
-        prepared.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        prepared.network.to(memory_format=torch.contiguous_format)
     if compiled:
         prepared.network.compile_stages()
     trainer = Trainer(prepared.network, prepared.source, accelerator, steps, recipe.train.batch)

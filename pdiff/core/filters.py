@@ -33,7 +33,9 @@ def dilate(images: Tensor, side: int) -> Tensor:
     return _over_squares(torch.maximum, images, side, -torch.inf)
 
 
-def _over_squares(combine: Callable[[Tensor, Tensor], Tensor], images: Tensor, side: int, beyond: float) -> Tensor:
+def _over_squares(
+    combine: Callable[[Tensor, Tensor], Tensor], images: Tensor, side: int, beyond: float
+) -> Tensor:
     height, width = images.shape[-2:]
     padded = functional.pad(images, ((side - 1) // 2, side // 2) * 2, value=beyond)
     rows = reduce(combine, (padded[..., top : top + height, :] for top in range(side)))

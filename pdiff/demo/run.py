@@ -28,7 +28,9 @@ def run_demo(out: Path, device: str | None = None) -> str:
     write_text(labels, "video,start,end\n" + "".join(rows))
 
     overrides = [f"train.steps={_STEPS}"]
-    detector = train("fast", normal, out / "model", overrides=overrides, device=device, overwrite=True)
+    detector = train(
+        "fast", normal, out / "model", overrides=overrides, device=device, overwrite=True
+    )
     truth, results = GroundTruth(labels, test), out / "results"
     flags = truth.fit_footage().anomalous
     outcome = score_and_report(detector, truth.videos, results, labels=flags, model_name="demo")

@@ -93,7 +93,7 @@ def walkers(seconds: float, seed: int, every: float = 3.0) -> list[Actor]:
             x=-5,
             y=random.uniform(PATH_TOP + 6, PATH_BOTTOM - 12),
             speed=WALKING * random.uniform(0.85, 1.15),
-            colour=_COATS[random.integers(len(_COATS))],
+            colour=_COATS[int(random.integers(len(_COATS)))],
         )
         for start in np.arange(-WIDTH / WALKING, seconds, every).tolist()
     ]

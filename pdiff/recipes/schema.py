@@ -127,6 +127,8 @@ class ScoreSettings(Options):
     """Summed to give the score. Default: the first map of each model."""
     despike: bool = False
     """Take each place's median over three frames, which removes one-frame glitches."""
+    knee: PositiveFloat | None = None
+    """Above this the sum grows only logarithmically, so that smoothing spreads no peak far."""
     map_smoothing: NonNegativeFloat = 0
     """The σ of a Gaussian over time at each place, in working frames."""
     smoothing: NonNegativeFloat = 0

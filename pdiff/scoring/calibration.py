@@ -44,14 +44,14 @@ def fit_calibration(
     total = sum(normal.frames for normal in footage) * (1 + needs_scales)
     with progress("Calibrating", total) as advance:
         scales = _fit_scales(runtime, footage, advance) if needs_scales else {}
-        scorer = Scorer(runtime, Fusion(terms, recipe.score, scales))
-        series = [_score(scorer, normal, advance) for normal in footage]
+        fusion = Fusion(terms, recipe.score, scales)
+        series = [_score(Scorer(runtime, fusion), normal, advance) for normal in footage]
     everything = np.concatenate([scores[np.isfinite(scores)] for scores, _ in series])
     middle, highest = float(np.median(everything)), float(everything.max())
     # At least as high as a scaled term's 1, or a scene where nothing happens would alarm at once.
     least = max(term.weight * (term.scale == "quantile") for term in terms.values())
     if least:
-        middle = max(middle, 0)
+        middle, least = max(middle, 0), float(fusion.softened(torch.tensor([[least]]).double()))
     threshold = middle + max(highest - middle, least) * (1 + recipe.calibration.margin)
 
     def release(threshold: float) -> float:

@@ -40,9 +40,9 @@ class Fusion:
     ) -> None:
         self._terms = [(term, scales.get(name, Scale())) for name, term in terms.items()]
         self._local = [index for index, term in enumerate(terms.values()) if term.window]
-        self._despike = settings.despike
+        self._despike, self._knee = settings.despike, settings.knee
         left = settings.lookahead - settings.despike
-        self._map_blur = settings.map_smoothing, min(math.ceil(1.5 * settings.map_smoothing), left)
+        self._map_blur = settings.map_smoothing, min(math.ceil(1.3 * settings.map_smoothing), left)
         left -= self._map_blur[1]
         self._score_blur = settings.smoothing, min(math.ceil(3 * settings.smoothing), left)
         self.reach = settings.despike + self._map_blur[1] + self._score_blur[1]
@@ -59,11 +59,19 @@ class Fusion:
 
     def fuse(self, scaled: Tensor, rows: slice) -> Fused:
         """Some rows of an unbroken run, whose first and last frames stand in for those beyond."""
-        steady = _blurred(_median_of_three(scaled) if self._despike else scaled, *self._map_blur)
+        steady = _median_of_three(scaled) if self._despike else scaled
+        steady = _blurred(self.softened(steady), *self._map_blur)
         terms = _blurred(self._shares(steady), *self._score_blur)[rows].cpu().numpy()
-        raw = self._shares(scaled[rows]).sum(1)
+        raw = self._shares(self.softened(scaled[rows])).sum(1)
         heat = steady[rows].sum(1).relu_().cpu().numpy()
         return Fused(terms.sum(1).tolist(), raw.tolist(), terms, heat)
+
+    def softened(self, terms: Tensor) -> Tensor:
+        """Terms (B, T, ...), shrunk alike wherever their sum is above the knee."""
+        if self._knee is None:
+            return terms
+        excess = terms.sum(1, keepdim=True).div_(self._knee).clamp_(min=1)
+        return terms * excess.log().add_(1).div_(excess)
 
     def _shares(self, maps: Tensor) -> Tensor:
         """(B, T): each term's part in each frame's score."""

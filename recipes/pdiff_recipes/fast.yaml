@@ -59,13 +59,15 @@ score:
     scene: &beyond {window: 8, scale: peak, least_spread: 0.6, onset: 1.1, weight: 30}
     stays: *beyond
   despike: true
-  map_smoothing: 2
-  smoothing: 4
+  knee: 1
+  map_smoothing: 1.5
+  smoothing: 5
   lookahead: 9
   batch: 32
   threads: per-model
   precision: fp32
   compile: false
+calibration: {margin: 0.15}
 
 sizes:
   tiny:

@@ -15,9 +15,10 @@ _BLACK = 24
 _LIGHT_GRID = (9, 12)
 _LIGHT_UNEVENNESS = 0.15
 _EDGE_TOLERANCE = 0.15
-_SURFACE_EDGE = 0.4
+_SAME_SURFACE, _GROUND_SHARE = 0.25, 0.3
 _ERAS, _STRAY_RATIO = 16, 1.5
 _MOVED = 0.06
+_RIM = 8
 
 
 class Foreground(pdiff.Target):
@@ -37,7 +38,7 @@ class Foreground(pdiff.Target):
         reach: NonNegativeInt = 16
         """How far, in frame pixels, what was normal in one place is tolerated round it."""
         stray_reach: NonNegativeInt = 48
-        """How much further along the same surface, if normal footage shows that some stray."""
+        """How much further over the ground, if normal footage shows that some stray."""
         floor: PositiveFloat = 0.15
         """The least tolerance, as the logarithm of a ratio of brightness."""
 
@@ -55,21 +56,20 @@ class Foreground(pdiff.Target):
             cameras = clips.cameras.view(-1, 1, 1, 1).expand_as(seen)
             most[index * _ERAS // len(sample)].scatter_reduce_(0, cameras, seen, "amax")
         empty = self._logarithm(sample[0].reel.backgrounds)
-        edges = pdiff.dilate(empty, 3) + pdiff.dilate(-empty, 3)
-        side = 2 * (options.reach // options.shrink) + 1
-        nearby, second = pdiff.dilate(most, side).topk(2, dim=0).values
-
+        nearby, second = self._spread(most, options.reach).topk(2, dim=0).values
         # Where one passer-by went and no other did, the next may well take a new line too.
         stray = (nearby - _STRAY_RATIO * second).amax((2, 3), keepdim=True)
-        further = nearby.minimum(stray)
-        for _ in range(options.stray_reach // options.shrink):
-            further = further.where(edges[:, :1] > _SURFACE_EDGE, pdiff.dilate(further, 3))
+        further = self._spread(nearby.minimum(stray), options.stray_reach)
+        further *= _is_ground(empty, traffic=most[:, :, :1].square().mean(0))
         # A camera that trembles by a pixel changes the picture wherever it has an edge.
-        trembling = _EDGE_TOLERANCE * pdiff.dilate(edges, 3)
-        self.tolerance.copy_(pdiff.blur(nearby.maximum(further)) + trembling + options.floor)
+        trembling = _EDGE_TOLERANCE * (pdiff.dilate(empty, 3) + pdiff.dilate(-empty, 3))
+        self.tolerance.copy_(pdiff.blur(nearby.maximum(further) + trembling) + options.floor)
 
     def observe(self, clips: pdiff.Clips) -> Tensor:
         return self._difference(clips).div_(self.tolerance[clips.cameras] / 2)
+
+    def _spread(self, values: Tensor, reach: int) -> Tensor:
+        return pdiff.dilate(values, 2 * (reach // self.options.shrink) + 1)
 
     def _logarithm(self, pixels: Tensor) -> Tensor:
         """Brightness and, in colour, two tints. Each then has a tolerance of its own."""
@@ -86,7 +86,20 @@ class Foreground(pdiff.Target):
         if not self.options.still:
             return difference
         change = frames[:, :, :1].amax(1) - frames[:, :, :1].amin(1)
-        return difference.mul_((1 - pdiff.dilate(change, 3) / _MOVED).mul_(2).clamp_(0, 1))
+        still = (1 - pdiff.dilate(change, 3) / _MOVED).mul_(2).clamp_(0, 1)
+        # Something at the frame's edge is mostly out of sight, and its movement with it.
+        rim = _RIM // self.options.shrink
+        return difference.mul_(functional.pad(still[..., rim:-rim, rim:-rim], (rim,) * 4))
+
+
+def _is_ground(empty: Tensor, traffic: Tensor) -> Tensor:
+    """(cameras, 1, h, w): the places that look like what a good share of the traffic passes over."""
+    found = []
+    for colours, weights in zip(empty.flatten(2).mT, traffic.flatten(1), strict=True):
+        step = len(colours) // 512 + 1
+        alike = torch.cdist(colours, colours[::step], p=torch.inf) < _SAME_SURFACE
+        found.append(alike.float() @ weights[::step] > _GROUND_SHARE * weights[::step].sum())
+    return torch.stack(found).view_as(traffic)
 
 
 def _without_light(ratio: Tensor, empty: Tensor) -> Tensor:

@@ -1,0 +1,63 @@
+import math
+import shutil
+
+import pytest
+
+import pdiff
+from pdiff.demo.scene import film, record, walkers
+from pdiff.scoring.calibration import describe
+from pdiff.training.holdout import split_footage
+
+
+@pytest.fixture
+def model(normal_footage, tmp_path):
+    pdiff.train("fast", normal_footage, tmp_path / "model", size="tiny")
+    return tmp_path / "model"
+
+
+def usual(path, seconds, seed):
+    return record(path, (frame[::2, ::2].copy() for frame in film(walkers(seconds, seed), seconds)))
+
+
+def test_held_back_stretches_share_no_frame_with_a_training_clip():
+    stretches = [range(1000), range(1000, 1300), range(1300, 1900)]
+    split = split_footage(stretches, [0, 0, 1], 0.2, history=5)
+    held = {row for run in split.held_back for row in run}
+    assert len(held) / 1900 == pytest.approx(0.2, abs=0.05)
+    assert min(map(len, split.held_back)) >= 24
+    assert min(held) < 1300 < max(held)
+    assert not held & {end - back for end in split.clip_ends(5) for back in range(6)}
+
+
+def test_the_promise_is_the_poisson_bound_for_the_unseen_footage(model, tmp_path):
+    weights = (model / "weights.safetensors").read_bytes()
+    calibration = pdiff.calibrate(model, usual(tmp_path / "new.mp4", 30, 20))
+    assert calibration.unseen_seconds == pytest.approx(29.4)
+    assert calibration.alarms_per_hour == pytest.approx(-math.log(0.05) * 3600 / 29.4)
+    assert "on 3.0 h of it" in describe(calibration)
+    assert pdiff.Detector.load(model).threshold == calibration.threshold
+    assert (model / "weights.safetensors").read_bytes() == weights
+
+
+def test_training_footage_and_copies_back_no_promise(model, normal_footage, tmp_path):
+    assert "promises no false-alarm rate" in describe(pdiff.calibrate(model, normal_footage))
+    first = usual(tmp_path / "new.mp4", 10, 20)
+    both = [first, shutil.copy(first, tmp_path / "copy.mp4")]
+    assert pdiff.calibrate(model, both).unseen_seconds == pytest.approx(9.4)
+
+
+def test_allowing_more_alarms_lowers_the_threshold_and_the_rate_holds(model, tmp_path):
+    footage = usual(tmp_path / "new.mp4", 120, 20)
+    strict = pdiff.calibrate(model, footage, false_alarms_per_hour=1)
+    lenient = pdiff.calibrate(model, footage, false_alarms_per_hour=400)
+    assert lenient.threshold < strict.threshold
+    assert strict.alarms_per_hour < lenient.alarms_per_hour <= 400
+    raised = pdiff.Detector.load(model).score(usual(tmp_path / "later.mp4", 120, 21)).events
+    assert len(raised) * 30 <= 400
+
+
+def test_bad_footage_leaves_the_model_as_it_was(model, tmp_path):
+    card = (model / "model.json").read_text()
+    with pytest.raises(pdiff.FootageError, match=r"blink\.mp4 is too short"):
+        pdiff.calibrate(model, usual(tmp_path / "blink.mp4", 0.3, 0))
+    assert (model / "model.json").read_text() == card

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import pdiff
+
+
+@st.composite
+def layouts(draw):
+    size = draw(st.integers(1, 12))
+    sides = st.integers(size, 40)
+    return draw(sides), draw(sides), size, draw(st.integers(1, size))
+
+
+def grid(height, width, size, stride, clips=2):
+    axes = range(clips), pdiff.starts(height, size, stride), pdiff.starts(width, size, stride)
+    return pdiff.Corners(*torch.cartesian_prod(*map(torch.tensor, axes)).T)
+
+
+@seed(0)
+@settings(deadline=None, max_examples=60, database=None)
+@given(layouts())
+def test_splitting_then_merging_gives_the_images_back(layout):
+    height, width, size, _ = layout
+    images = torch.arange(2.0 * 3 * height * width).view(2, 3, height, width)
+    tiling = pdiff.Tiling(grid(*layout), size, (2, height, width))
+    assert tiling.covered.all()
+    torch.testing.assert_close(tiling.merge(tiling.split(images)), images)
+
+
+@seed(1)
+@settings(deadline=None, max_examples=60, database=None)
+@given(layouts(), st.integers(1, 3))
+def test_merging_averages_whichever_patches_cover_a_pixel(layout, every):
+    height, width, size, _ = layout
+    corners = pdiff.Corners(*(values[::every] for values in grid(*layout)))
+    patches = torch.randn(len(corners.clip), 1, size, size, generator=torch.manual_seed(0))
+    total, count = torch.zeros(2, 2, 1, height, width)
+    for patch, clip, top, left in zip(patches, *corners, strict=True):
+        total[clip, :, top : top + size, left : left + size] += patch
+        count[clip, :, top : top + size, left : left + size] += 1
+    tiling = pdiff.Tiling(corners, size, (2, height, width))
+    torch.testing.assert_close(tiling.merge(patches), total / count.clamp(min=1))
+    assert torch.equal(tiling.covered, count[:, 0] > 0)
+
+
+@pytest.mark.parametrize("side", [1, 3, 5])
+def test_filters_match_scipy(side):
+    image = torch.randn(1, 1, 15, 30, generator=torch.manual_seed(0))
+    plane = image[0, 0].numpy()
+    expected = {
+        pdiff.box_mean: ndimage.uniform_filter(plane, side, mode="constant"),
+        pdiff.dilate: ndimage.maximum_filter(plane, side, mode="nearest"),
+        pdiff.shrink: plane.reshape(15 // side, side, -1, side).mean((1, 3)),
+    }
+    for function, values in expected.items():
+        np.testing.assert_allclose(function(image, side)[0, 0], values, atol=1e-5)
+    kernel = np.outer([1, 2, 1], [1, 2, 1]) / 16
+    blurred = ndimage.convolve(plane, kernel, mode="nearest")
+    np.testing.assert_allclose(pdiff.blur(image)[0, 0], blurred, atol=1e-5)
