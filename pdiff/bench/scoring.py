@@ -36,7 +36,7 @@ def in_memory(work: Workload) -> Iterator[Figure]:
     detector, pictures = work.fast(), work.pictures(2000)
     if detector.preparation.channels == 1:
         pictures = [np.ascontiguousarray(picture[..., 1]) for picture in pictures]
-    frames = list(islice(cycle(pictures), 30_000 if work.on_gpu else 2000))
+    frames = np.stack(list(islice(cycle(pictures), 20_000 if work.on_gpu else 2000)))
     rate = best_rate(lambda: len(detector.score(frames, work.fps).score))
     yield Figure("fast, frames in memory", rate, _FPS)
 

@@ -52,7 +52,8 @@ class Resizer:
     def _check_shape(self, width: int, height: int) -> None:
         check_size(self._name, width, height)
         aspect = self._preparation.aspect
-        if self._preparation.stretch or aspect is None:
+        prepared = (width, height) == (self._preparation.width, self._preparation.height)
+        if self._preparation.stretch or aspect is None or prepared:
             return
         if abs(width / height / aspect - 1) > _ASPECT_TOLERANCE:
             raise FootageError(

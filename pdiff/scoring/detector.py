@@ -1,8 +1,6 @@
 """A trained model, ready to score files, arrays and frames pushed one at a time."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +12,8 @@ from pdiff.errors import FootageError, ModelError
 from pdiff.footage import (
     Frame,
     FrameReader,
-    Pacer,
     Picture,
     Preparer,
-    Resizer,
     Video,
     find_videos,
     picture_size,
@@ -29,6 +25,7 @@ from pdiff.network.hardware import pick_device
 from pdiff.network.network import Network
 from pdiff.recipes.merging import Overrides
 from pdiff.results import Event
+from pdiff.scoring.arrays import ArrayReader
 from pdiff.scoring.events import EventTracker
 from pdiff.scoring.fusion import Fusion
 from pdiff.scoring.ignoring import Ignore, Ignored, MaskedScorer
@@ -131,7 +128,7 @@ class Detector:
         if isinstance(source, Video):
             reader = FrameReader(source, self.preparation)
             return self._collect(source.name, str(source.path), reader, reader)
-        frames = _ArrayReader(self, source, _rate(self, fps, "The array"))
+        frames = ArrayReader(source, _rate(self, fps, "The array"), self.runtime)
         return self._collect("array", "The array", frames, frames)
 
     def require_scored(self, anything_scored: bool, name: object) -> None:
@@ -142,7 +139,7 @@ class Detector:
             )
 
     def _collect(
-        self, name: str, place: str, frames: Iterable[Frame], reader: "FrameReader | _ArrayReader"
+        self, name: str, place: str, frames: Iterable[Frame], reader: FrameReader | ArrayReader
     ) -> Scores:
         tracker, rows, changes = self.tracker(name), [], []
         for result in self.scorer(lambda: reader.size).run(frames):
@@ -183,41 +180,6 @@ class Stream:
         changes = (change for r in results for change in self._tracker.push(r, self._size))
         self.events += [event for kind, event in changes if kind == "end"]
         return results
-
-
-class _ArrayReader:
-    """Prepares frames in memory. Resizing them is spread over the cores."""
-
-    def __init__(
-        self, detector: Detector, pictures: np.ndarray | Sequence[np.ndarray], fps: float
-    ) -> None:
-        self._pictures, self._fps = pictures, fps
-        self._preparation, self._block = detector.preparation, detector.runtime.batch
-        self.size = (0, 0)
-        self.problems: list[str] = []
-
-    def __iter__(self) -> Iterator[Frame]:
-        pacer, count = Pacer(self._preparation.fps, "The array"), len(self._pictures)
-        resize, workers = (
-            Resizer(self._preparation, "The array"),
-            max((os.cpu_count() or 1) // 2, 1),
-        )
-
-        def prepare(indices: np.ndarray) -> list[Frame]:
-            return [
-                Frame(i, i / self._fps, resize(self._pictures[i]), False, *tick)
-                if (tick := ticks[i])
-                else Frame(i, i / self._fps)
-                for i in indices.tolist()
-            ]
-
-        ticks = [pacer.take(index, index / self._fps) for index in range(count)]
-        with ThreadPoolExecutor(workers) as pool:
-            for start in range(0, count, self._block):
-                block = np.arange(start, min(start + self._block, count))
-                for frames in pool.map(prepare, np.array_split(block, workers)):
-                    self.size = picture_size(self._pictures[0])
-                    yield from frames
 
 
 def _rate(detector: Detector, fps: float | None, name: str) -> float:

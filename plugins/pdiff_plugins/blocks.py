@@ -18,9 +18,29 @@ def sinusoids(level: Tensor, width: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
+class GroupNorm(nn.GroupNorm):
+    """CUDA's own kernel copies half-precision, channels-last features twice. This one doesn't."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.is_cuda and features.dtype != torch.float32:
+            return self.from_moments(features)
+        return super().forward(features)
+
+    def from_moments(self, features: Tensor) -> Tensor:
+        count, channels, height, width = features.shape
+        means = features.mean((2, 3), dtype=torch.float32)
+        squares = torch.linalg.vector_norm(features, dim=(2, 3), dtype=torch.float32).square()
+        mean, square = (m.view(count, self.num_groups, -1).mean(2, True) for m in (means, squares))
+        variance = (square / (height * width) - mean.square()).clamp(min=0)
+        scale = (variance + self.eps).rsqrt() * self.weight.view(self.num_groups, -1)
+        shift = self.bias.view(self.num_groups, -1) - mean * scale
+        shift, scale = (v.view(count, channels, 1, 1).to(features.dtype) for v in (shift, scale))
+        return torch.addcmul(shift, features, scale)
+
+
 def group_norm(channels: int) -> nn.GroupNorm:
     """32 groups, or fewer in narrow layers: a group of one channel would erase its mean."""
-    return nn.GroupNorm(math.gcd(channels, 32 if channels >= 64 else 4), channels, eps=1e-6)
+    return GroupNorm(math.gcd(channels, 32 if channels >= 64 else 4), channels, eps=1e-6)
 
 
 def regroup(network: nn.Module, groups: int | None) -> None:

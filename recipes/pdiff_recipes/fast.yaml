@@ -41,20 +41,20 @@ models:
     <<: *scene
     target: {type: foreground, still: true, stray_reach: 0, floor: 0.25}
 train:
-  steps: 1500
+  steps: 1200
   batch: 8
   learning_rate: 3e-3
   warmup: 100
   decay: 0.5
   clip: 1
   ema: 0.995
-  motion_bias: 0.8
+  motion_bias: 0.5
   precision: fp32
   compile: false
 score:
   terms:
     pixels: {window: 16, scale: quantile, least_spread: 0.03}
-    motion: {window: 12, scale: quantile, least_spread: 0.05, weight: 2}
+    motion: {window: 8, scale: quantile, least_spread: 0.05, weight: 2}
     # These two speak only when they pass everything that normal footage showed.
     scene: &beyond {window: 8, scale: peak, least_spread: 0.6, onset: 1.1, weight: 30}
     stays: *beyond

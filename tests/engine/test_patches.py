@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import pdiff
+from pdiff_plugins.blocks import group_norm
 
 
 @st.composite
@@ -61,3 +62,11 @@ def test_filters_match_scipy(side):
     kernel = np.outer([1, 2, 1], [1, 2, 1]) / 16
     blurred = ndimage.convolve(plane, kernel, mode="nearest")
     np.testing.assert_allclose(pdiff.blur(image)[0, 0], blurred, atol=1e-5)
+
+
+def test_group_norm_from_moments_matches_torch():
+    norm = group_norm(64)
+    for parameter in norm.parameters():
+        torch.nn.init.normal_(parameter)
+    features = 2 + 3 * torch.randn(2, 64, 8, 8)
+    torch.testing.assert_close(norm.from_moments(features), norm(features), atol=1e-4, rtol=1e-4)

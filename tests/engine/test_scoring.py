@@ -3,12 +3,14 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import pdiff
 from pdiff import Detector
 from pdiff.demo.scene import film, record, walkers
-from pdiff.footage import find_videos, source_pictures
+from pdiff.footage import Preparation, Resizer, find_videos, source_pictures
 from pdiff.results import read_scores
+from pdiff.scoring.arrays import shrink_by_area
 from pdiff.scoring.job import score_videos
 
 
@@ -71,7 +73,7 @@ def test_fast_looks_less_than_a_second_ahead(fast_model, pictures):
     detector = Detector.load(fast_model)
     whole, cut = (detector.score(part, fps=10).score for part in (pictures, pictures[:45]))
     assert_same(whole[: 45 - 9], cut[: 45 - 9])
-    assert whole[44] != pytest.approx(cut[44], rel=0.01)
+    assert abs(whole[36:45] - cut[36:]).max() > 0.01
 
 
 def test_frames_between_working_frames_repeat_the_earlier_score(fast_model):
@@ -122,3 +124,17 @@ def test_a_model_that_cannot_be_opened_says_why(paper_model, tmp_path, name, con
     (shutil.copytree(paper_model, tmp_path / "model") / name).write_text(content)
     with pytest.raises(pdiff.ModelError, match=message):
         Detector.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_resizing_in_batches_matches_resizing_each_frame(pictures, channels):
+    wanted = Preparation(width=176, height=96, channels=channels)
+    each = np.stack([Resizer(wanted, "street")(picture) for picture in pictures[:2]])
+    batched = shrink_by_area(torch.from_numpy(pictures[:2]), wanted).numpy()
+    assert abs(batched.astype(int) - each).mean() < 0.5
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_scores_of_a_cpu(model, pictures):
+    cpu, gpu = (Detector.load(model, device=d).score(pictures, 10).score for d in ("cpu", "cuda"))
+    np.testing.assert_allclose(gpu, cpu, atol=0.05 * np.nanstd(cpu))

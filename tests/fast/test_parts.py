@@ -7,7 +7,7 @@ import torch
 
 import pdiff
 from pdiff.core.randomness import TrainingRandom
-from pdiff.demo.scene import HEIGHT, WIDTH, empty_street
+from pdiff.demo.scene import HEIGHT, WIDTH
 
 SETUP = pdiff.Setup(3, HEIGHT, WIDTH, history=1, cameras=2, patch=32)
 
@@ -18,12 +18,13 @@ def build(interface, **given):
 
 @pytest.mark.parametrize(("shift", "elapsed"), [((0.5, 0), 1), ((3, -2), 1), ((2, 2), 2)])
 def test_lucas_kanade_recovers_a_shift_for_each_working_period(shift, elapsed):
-    before = empty_street()
+    texture = cv2.GaussianBlur(np.random.default_rng(0).normal(0, 400, (HEIGHT, WIDTH)), (0, 0), 3)
+    before = np.dstack([np.clip(128 + texture, 0, 255).astype(np.uint8)] * 3)
     after = cv2.warpAffine(before, np.c_[np.eye(2), shift], (WIDTH, HEIGHT))
     pixels = torch.from_numpy(np.stack([before, after])).permute(0, 3, 1, 2)[None]
     window = pdiff.Window(pixels, torch.full((1, 2), elapsed), torch.zeros(1).long(), pixels[0])
-    houses = build(pdiff.Condition, type="lk-flow").prepare(window)[0, :, 2:5, 2:-2]
-    found = houses.flatten(1).median(1).values * elapsed
+    flow = build(pdiff.Condition, type="lk-flow").prepare(window)[0]
+    found = flow.flatten(1).median(1).values * elapsed
     assert found.tolist() == pytest.approx(shift, rel=0.2, abs=0.1)
 
 

@@ -15,7 +15,7 @@ CELL = 8
 
 
 class LucasKanadeFlow(Flow):
-    """Robust pyramidal Lucas-Kanade flow, one vector for each 8-pixel cell. Far cheaper than DIS."""
+    """Robust pyramidal Lucas-Kanade flow, a vector for each 8-pixel cell. Far cheaper than DIS."""
 
     name = "lk-flow"
     cached = True
@@ -56,7 +56,7 @@ class LucasKanadeFlow(Flow):
         products = ((wx, dx), (wx, dy), (wy, dy), (wx, dt), (wy, dt))
         xx, xy, yy, xt, yt = (shrink(a * b, CELL // pixel) for a, b in products)
         if guess is not None:
-            # Solving for the whole flow, and not a correction, keeps neighbours from drifting apart.
+            # Solving for the whole flow, not a correction, keeps neighbours from drifting apart.
             u, v = guess.split(1, dim=1)
             xt, yt = xt + xx * u + xy * v, yt + xy * u + yy * v
         xx, xy, yy, xt, yt = blur(torch.cat([xx, xy, yy, xt, yt], dim=1)).split(1, dim=1)

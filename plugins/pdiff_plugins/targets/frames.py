@@ -24,6 +24,6 @@ class FrameResidual(pdiff.Target):
 
     def prepare(self, window: pdiff.Window) -> Tensor:
         change = pdiff.to_grey(window.pixels[:, 1].float().sub_(window.pixels[:, 0]))
-        # A moving edge changes more pixels in a longer time, so it is the square that grows with it.
+        # Given longer, a moving edge changes more pixels, so the energy is what grows with time.
         elapsed = window.elapsed[:, 1, None, None, None].sqrt()
         return change.div_(127.5 * self.options.scale * elapsed)
