@@ -3,6 +3,7 @@
 import platform
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -33,7 +34,10 @@ PARTS: dict[str, Callable[[Workload], Iterator[Figure]]] = {
     "ma-pdm": scoring.paper,
     "start-up": commands.start_up,
     "1080p": scoring.full_hd,
-    "training": training.training,
+    "training": training.paper,
+    "waiting": training.waiting,
+    "compiled": partial(scoring.paper, compiled=True),
+    "compiled-training": partial(training.paper, compiled=True),
     "memory": commands.peak_memory,
     "scaling": commands.scaling,
     "watch": _watching,

@@ -61,14 +61,10 @@ def full_hd(work: Workload) -> Iterator[Figure]:
     yield Figure("1080p H.264, fast", share, "% of the lesser of decoding and its usual rate")
 
 
-def paper(work: Workload) -> Iterator[Figure]:
+def paper(work: Workload, compiled: bool = False) -> Iterator[Figure]:
     yield Figure("plain MA-PDM", work.baseline, _FPS)
-    ways = {"by default": ["score.compile=false"]}
-    if work.on_gpu:
-        ways["once a long run has compiled it"] = ["score.compile=true"]
-    for way, overrides in ways.items():
-        detector = work.paper(overrides)
-        rate = work.paper_rate(detector, 160 if work.on_gpu else 1)
-        name = f"ma-pdm in {detector.runtime.precision}, {way}"
-        yield Figure(name, rate, _FPS)
-        yield Figure(name, rate / work.baseline, _TIMES)
+    detector = work.paper([f"score.compile={compiled}"])
+    rate = work.paper_rate(detector, 314 if work.on_gpu else 1)
+    name = f"ma-pdm in {detector.runtime.precision}{', compiled' * compiled}"
+    yield Figure(name, rate, _FPS)
+    yield Figure(name, rate / work.baseline, _TIMES)

@@ -13,21 +13,22 @@ from pdiff.recipes import load_recipe
 from pdiff.training.preparing import prepare
 from pdiff.training.trainer import Trainer
 
+_WAITING = "% of a step spent waiting for data"
 
-def training(work: Workload) -> Iterator[Figure]:
+
+def paper(work: Workload, compiled: bool = False) -> Iterator[Figure]:
     plain, _ = _step(work, "ma-pdm", plain=True)
     yield Figure("ma-pdm training, plain", plain, "clips/s")
-    for name, recipe, compiled in [
-        ("ma-pdm training, by default", "ma-pdm", False),
-        *[("ma-pdm training, compiled as a long run is", "ma-pdm", True)] * work.on_gpu,
-        ("fast training", "fast", False),
-        ("ts-memcvae training", "ts-memcvae", False),
-    ]:
-        rate, waiting = _step(work, recipe, compiled=compiled)
-        yield Figure(name, rate, "clips/s")
-        if recipe == "ma-pdm":
-            yield Figure(name, rate / plain, "x plain")
-        yield Figure(name, 100 * waiting, "% of a step spent waiting for data")
+    name = f"ma-pdm training{', compiled' * compiled}"
+    rate, waiting = _step(work, "ma-pdm", compiled=compiled)
+    yield Figure(name, rate, "clips/s")
+    yield Figure(name, rate / plain, "x plain")
+    yield Figure(name, 100 * waiting, _WAITING)
+
+
+def waiting(work: Workload) -> Iterator[Figure]:
+    for recipe in ("fast", "ts-memcvae"):
+        yield Figure(f"{recipe} training", 100 * _step(work, recipe)[1], _WAITING)
 
 
 def _step(
@@ -36,7 +37,7 @@ def _step(
     """Clips a second, and the share of the time that went in waiting for them."""
     is_slow = name != "fast" and not work.on_gpu
     recipe = load_recipe(name, ["train.batch=1"] if is_slow else [])
-    warm_up, steps = (1, 3) if is_slow else (5, 30)
+    warm_up, steps = (1, 3) if is_slow else (4, 16)
     accelerator = start_accelerator(str(work.device), "fp32" if plain else recipe.train.precision)
     video = find_videos(work.normal, split="train")[0]
     store = work.folder / "store"

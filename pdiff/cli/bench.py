@@ -8,8 +8,8 @@ from typer import Option
 from pdiff.cli import options
 
 _PARTS = (
-    "fast, in-memory, ma-pdm and start-up, which are the default; or 1080p, training, memory, "
-    "scaling, watch, soak or all."
+    "fast, in-memory, ma-pdm and start-up, which are the default; or 1080p, training, waiting, "
+    "compiled, compiled-training, memory, scaling, watch, soak or all."
 )
 
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-_MOST_REGIONS = 4
-_EXTENT = 0.4
-_WEAKEST = 0.15
+_MOST_REGIONS = 6
+_BLUR = 0.8
+"""In cells. It joins the parts of one object, such as a rider and the wheels."""
+_EXTENT, _WEAKEST = 0.3, 0.02
+"""A box holds what is above the first share of its peak, and a peak the second of the hottest."""
 
 
 class Region(NamedTuple):
@@ -18,7 +20,7 @@ class Region(NamedTuple):
 
 def find_regions(heat: np.ndarray, size: tuple[int, int]) -> list[Region]:
     """The hottest places, hottest first, for a source of (width, height)."""
-    heat = heat.copy()
+    heat = cv2.GaussianBlur(heat, (0, 0), _BLUR)
     across, down = size[0] / heat.shape[1], size[1] / heat.shape[0]
     regions: list[Region] = []
     while len(regions) < _MOST_REGIONS:

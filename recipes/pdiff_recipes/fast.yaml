@@ -9,11 +9,11 @@ models:
     target: frame-residual
     conditions:
       motion: {type: temporal-difference, last: 2, grey: true, scale: 0.1}
-    denoiser: compact-unet
+    denoiser: {type: compact-unet, widths: [24, 32]}
     schedule: log-normal
     sampler: {type: denoise, sigma: 0.5, noise: 0}
     train_cropper: motion-weighted
-    score_cropper: motion-gated
+    score_cropper: {type: motion-gated, threshold: 0.08}
     errors: {error: distance}
   motion: # how fast and which way things go, at each depth in the scene
     type: patch-diffusion

@@ -1,5 +1,7 @@
 """The behaviours of the unchanged recipe `fast`, with things drawn over real colour footage."""
 
+from functools import cache
+
 import cv2
 import pytest
 
@@ -16,57 +18,69 @@ from fast.situations import (
 from pdiff.demo.scene import WALKING, Actor, record
 from pdiff.footage import find_videos, source_pictures
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("overlays")]
+pytestmark = pytest.mark.slow
 
 SIZE = (512, 288)
-COAT = (40, 52, 96)
-# Besides the room's real visitors, figures cross its floor from left to right.
+GREEN, STOPS = (40, 190, 60), START + 0.5
 ANOMALIES = {
-    "too fast": thing(0, 112, is_person=True, colour=COAT, speed=3.5 * WALKING),
-    "wrong way": thing(110, 112, is_person=True, colour=COAT, speed=-WALKING),
-    "where nothing goes": thing(10, 20, is_person=True, colour=COAT),
-    "unfamiliar look": thing(10, 112, size=(16, 18), colour=(40, 190, 60)),
-    "ten pixels wide": thing(10, 112, size=(10, 10), colour=(40, 190, 60)),
-    "stops and stays": thing(40, 112, size=(16, 14), colour=(60, 90, 220), stops=START + 0.5),
+    "too fast": thing(0, 112, is_person=True, speed=3.5 * WALKING),
+    "wrong way": thing(110, 112, is_person=True, speed=-WALKING),
+    "where nothing goes": thing(8, 24, is_person=True, speed=5),
+    "unfamiliar look": thing(10, 112, size=(16, 18), colour=GREEN),
+    "ten pixels wide": thing(10, 112, size=(10, 10), colour=GREEN),
+    "stops and stays": thing(40, 112, size=(16, 14), colour=(60, 90, 220), stops=STOPS),
+}
+# The room's real visitors are ten times the figures' size, and go every way at every speed. What
+# is normal for them is normal there, so the room is not asked for the others.
+CAUGHT = {
+    "car park": list(ANOMALIES),
+    "room": ["where nothing goes", "unfamiliar look", "stops and stays"],
 }
 
 
-@pytest.fixture(scope="module")
-def room(test_data):
-    (video,) = find_videos(test_data / "colour/one-by-one-person-detection.mp4", split="test")
-    frames = [cv2.resize(picture, SIZE) for _, _, picture in source_pictures(video)]
-    for index, start in enumerate(range(-15, 140, 5)):
-        figure = Actor(start, -5, 106 + index * 5 % 13, WALKING * (0.9 + index % 3 / 10))
-        for number, frame in enumerate(frames):
-            figure.draw(frame, number / 10)
-    return frames
+def read(path):
+    (video,) = find_videos(path, split="test")
+    return [cv2.resize(picture, SIZE) for _, _, picture in source_pictures(video)]
 
 
 @pytest.fixture(scope="module")
-def later(room):
-    """Footage that training never sees."""
-    return room[1050 : 1050 + 10 * SECONDS]
+def stages(test_data, tmp_path_factory):
+    """For each stage, a detector and some later footage. Figures cross from left to right."""
+
+    @cache
+    def stage(name):
+        if name == "room":
+            frames = read(test_data / "colour/one-by-one-person-detection.mp4")
+        else:
+            # Between cars, while the exposure recovers. It is played to and fro.
+            empty = read(test_data / "colour/car-detection.mp4")[110:170]
+            frames = [frame.copy() for frame in (empty + empty[::-1]) * 10]
+        for index, start in enumerate(range(-15, 120, 5)):
+            figure = Actor(start, -5, 106 + index * 5 % 13, WALKING * (0.9 + index % 3 / 10))
+            for number, frame in enumerate(frames):
+                figure.draw(frame, number / 10)
+        folder = tmp_path_factory.mktemp("stage")
+        normal = record(folder / "normal.mp4", with_clock(frames[:1000], "2026-03-14", 36_000))
+        return pdiff.train("fast", normal, folder / "model"), frames[1050:][: 10 * SECONDS]
+
+    return stage
 
 
-@pytest.fixture(scope="module")
-def detector(room, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("room")
-    normal = record(folder / "normal.mp4", with_clock(room[:1000], "2026-03-14", 36_000))
-    return pdiff.train("fast", normal, folder / "model")
-
-
-def stamped(frames):
+def on_another_day(frames):
     return with_clock(list(frames), "2027-11-28", 82_795)
 
 
-@pytest.mark.parametrize("name", ANOMALIES)
-def test_it_catches(detector, later, tmp_path, name):
-    video = record(tmp_path / "test.mp4", stamped(with_actor(later, ANOMALIES[name])))
+@pytest.mark.parametrize(("stage", "name"), [(s, n) for s in CAUGHT for n in CAUGHT[s]])
+def test_it_catches(stages, tmp_path, stage, name):
+    (detector, later), actor = stages(stage), ANOMALIES[name]
+    scores = detector.score(record(tmp_path / "t.mp4", on_another_day(with_actor(later, actor))))
     since = START + (2 if name == "stops and stays" else 1)
-    assert_caught(detector.score(video), detector.threshold, ANOMALIES[name], SIZE, since=since)
+    assert_caught(scores, detector.threshold, actor, SIZE, since=since)
 
 
 @pytest.mark.parametrize("name", NUISANCES)
-def test_it_is_not_alarmed_by_another_date_on_the_clock_and(detector, later, tmp_path, name):
-    change, x264 = NUISANCES[name]
-    assert detector.score(record(tmp_path / "t.mp4", stamped(change(later)), **x264)).events == []
+@pytest.mark.parametrize("stage", CAUGHT)
+def test_it_is_not_alarmed_by_the_clock_and(stages, tmp_path, stage, name):
+    (detector, later), (change, x264) = stages(stage), NUISANCES[name]
+    video = record(tmp_path / "t.mp4", on_another_day(change(later)), **x264)
+    assert detector.score(video).events == []

@@ -35,7 +35,6 @@ def detector(tmp_path_factory):
     return pdiff.train("fast", record(folder / "normal.mp4", street(150, 1)), folder / "model")
 
 
-@pytest.mark.xdist_group("street")
 class TestOneCamera:
     @pytest.mark.parametrize("name", ANOMALIES)
     def test_it_catches(self, detector, tmp_path, name):
