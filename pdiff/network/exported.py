@@ -19,7 +19,7 @@ from pdiff.errors import ModelError
 from pdiff.network.network import Network
 
 ONNX, MANIFEST = "onnx", "stages.json"
-NEEDS_EXTRA = "ONNX needs an extra: pip install 'pdiff-vad[onnx]'."
+NEEDS_EXTRA = "ONNX needs the extra [onnx]: pip install onnx onnxruntime onnxscript"
 _AGAIN = "Run `pdiff export` again, with any --set that you score with."
 
 

@@ -113,7 +113,7 @@ class Term(Options):
     """Applied to the pooled error. `log` gives a negative PSNR, up to scale."""
     scale: Literal["none", "quantile", "range", "peak"] = "none"
     """What of normal footage becomes 0 and 1: its median and 95th percentile, its extremes, or
-    zero and its highest."""
+    zero and its 99th percentile."""
     least_spread: PositiveFloat = 1e-9
     """The least distance between those two, so that a quiet scene doesn't magnify nothing."""
     onset: float | None = None

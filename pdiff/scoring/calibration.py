@@ -20,6 +20,7 @@ from pdiff.scoring.runtime import Runtime
 from pdiff.scoring.scorer import Scorer, batches
 
 _CONFIDENCE = 0.95
+_QUANTILES = {"quantile": (0.5, 0.95), "range": (0, 1), "peak": (0, 0.99)}
 _LEAST_RATIO = 1.3
 _RELEASE = 0.6
 """An event ends this share of the way from the median normal score to the threshold."""
@@ -121,7 +122,7 @@ def _scale(values: Tensor, term: Term) -> Scale:
         return Scale()
     # Frames in which nothing was scored would otherwise set the scale of an empty scene.
     active = transformed(values[values > 0] if values.any() else values, term).numpy()
-    low, high = np.quantile(active, (0.5, 0.95) if term.scale == "quantile" else (0, 1))
+    low, high = np.quantile(active, _QUANTILES[term.scale])
     if term.scale == "peak":
         low = 0
     elif term.scale == "quantile":

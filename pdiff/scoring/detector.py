@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pdiff.errors import FootageError, ModelError
+from pdiff.errors import FootageError, ModelError, PdiffError
 from pdiff.footage import (
     Frame,
     FrameReader,
@@ -28,7 +28,7 @@ from pdiff.results import Event
 from pdiff.scoring.arrays import ArrayReader
 from pdiff.scoring.events import EventTracker
 from pdiff.scoring.fusion import Fusion
-from pdiff.scoring.ignoring import Ignore, Ignored, MaskedScorer
+from pdiff.scoring.ignoring import Ignore, Ignored
 from pdiff.scoring.runtime import Runtime
 from pdiff.scoring.scorer import FrameScore, Scorer
 
@@ -101,7 +101,11 @@ class Detector:
             if term.scale != "none" and name not in scales:
                 raise ModelError(f"The term '{name}' has no scale yet. Run `pdiff calibrate`.")
         fusion = Fusion(terms, self.recipe.score, scales)
-        return MaskedScorer(self.runtime, fusion, self.ignored, size)
+        if not self.ignored.regions:
+            return Scorer(self.runtime, fusion)
+        if size is None:
+            raise PdiffError("Ignored regions are in source pixels, so the scorer needs `size`.")
+        return Scorer(self.runtime, fusion, lambda: self.ignored.mask(size()))
 
     def tracker(self, video: str) -> EventTracker:
         """A tracker of one video's events."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import cv2
@@ -10,10 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pdiff.errors import FootageError, PdiffError
-from pdiff.footage import Frame, Preparation
-from pdiff.scoring.fusion import Fusion
-from pdiff.scoring.runtime import Runtime
-from pdiff.scoring.scorer import FrameScore, Scorer
+from pdiff.footage import Preparation
 
 Ignore = str | Path | Sequence[float] | np.ndarray
 """(x_min, y_min, x_max, y_max) or the same as text, a mask's file, or a mask (H, W)."""
@@ -61,32 +58,6 @@ class Ignored:
             )
         shares = cv2.resize(mask.astype(np.float32), self._working, interpolation=cv2.INTER_AREA)
         return shares > 1e-3
-
-
-class MaskedScorer(Scorer):
-    """Sets its own mask before each use of the runtime, which other cameras share."""
-
-    def __init__(
-        self,
-        runtime: Runtime,
-        fusion: Fusion,
-        ignored: Ignored,
-        size: Callable[[], tuple[int, int]] | None,
-    ) -> None:
-        super().__init__(runtime, fusion)
-        if ignored.regions and size is None:
-            raise PdiffError("Ignored regions are in source pixels, so the scorer needs `size`.")
-        self._ignored, self._source_size = ignored, size if ignored.regions else None
-
-    def feed(self, frames: Iterable[Frame]) -> list[FrameScore]:
-        frames = list(frames)
-        if self._source_size is None or all(frame.pixels is None for frame in frames):
-            return super().feed(frames)
-        self._runtime.ignore(self._ignored.mask(self._source_size()))
-        try:
-            return super().feed(frames)
-        finally:
-            self._runtime.ignore(None)
 
 
 def _read(region: Ignore) -> np.ndarray:

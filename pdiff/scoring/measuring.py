@@ -28,7 +28,7 @@ class Measurer:
         self._reel: Reel | None = None
 
     @torch.inference_mode()
-    def measure(self, frames: Sequence[Frame]) -> Tensor | None:
+    def measure(self, frames: Sequence[Frame], ignored: np.ndarray | None = None) -> Tensor | None:
         """(B, terms, h, w) for the last B frames, which have a full history.
 
         A map's peak is the term's pooled error, and the rest shows where that lies.
@@ -42,7 +42,7 @@ class Measurer:
             return None
         indices = reel.index(np.array([frame.index for frame in frames[-len(ends) :]]))
         clips = Clips(reel, ends, history, ScoringRandom(self._runtime.seed, indices))
-        errors, watched = self._runtime.errors(clips), self._runtime.watched(clips.cameras)
+        errors, watched = self._runtime.errors(clips), self._runtime.watched(clips.cameras, ignored)
         grid = (self._network.setup.height // CELL, self._network.setup.width // CELL)
         terms = self._network.terms
         pooled = [_pool(errors[name], term, watched, grid) for name, term in terms.items()]

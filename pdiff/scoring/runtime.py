@@ -47,20 +47,16 @@ class Runtime:
         self._pool = None
         if settings.threads == "per-model" and not (on_gpu or plain):
             self._pool = ThreadPoolExecutor(torch.get_num_threads(), "pdiff-model")
-        self.ignore(None)
+        self._has_clocks = not network.cameras.watched.all()
 
-    def ignore(self, mask: np.ndarray | None) -> None:
-        """Leave out the pixels set in a mask of the working size, besides any clock."""
+    def watched(self, cameras: Tensor, ignored: np.ndarray | None) -> Tensor | None:
+        """(B or 1, 1, H, W): 1 where pixels are neither a clock nor ignored. None if all are."""
+        if ignored is None and not self._has_clocks:
+            return None
         watched = self.network.cameras.watched
-        if mask is not None:
-            watched = watched & ~torch.from_numpy(mask).to(self.device)
-        self._watched = None if watched.all() else watched[:, None].float()
-
-    def watched(self, cameras: Tensor) -> Tensor | None:
-        """(B or 1, 1, H, W): 1 where pixels count. None if all do."""
-        if self._watched is None or len(self._watched) == 1:
-            return self._watched
-        return self._watched[cameras]
+        if ignored is not None:
+            watched = watched & ~torch.from_numpy(ignored).to(self.device)
+        return (watched if len(watched) == 1 else watched[cameras])[:, None].float()
 
     def stack(self, pictures: Sequence[Any]) -> Tensor:
         """Pictures as one tensor, in memory that the device reads quickly."""

@@ -1,7 +1,7 @@
 """The one streaming scorer, behind files, arrays and live cameras alike."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +32,14 @@ class FrameScore(NamedTuple):
 class Scorer:
     """Scores one video or camera. Results come in order, each as soon as its look-ahead is in."""
 
-    def __init__(self, runtime: Runtime, fusion: Fusion) -> None:
-        self._runtime, self._fusion = runtime, fusion
+    def __init__(
+        self,
+        runtime: Runtime,
+        fusion: Fusion,
+        ignored: Callable[[], np.ndarray | None] = lambda: None,
+    ) -> None:
+        """`ignored` gives a mask of the working size. It is asked when frames are scored."""
+        self._runtime, self._fusion, self._ignored = runtime, fusion, ignored
         self._restart()
 
     def feed(self, frames: Iterable[Frame]) -> list[FrameScore]:
@@ -71,7 +77,7 @@ class Scorer:
     def _measure(self, batch: list[Frame]) -> None:
         working = [frame for frame in batch if frame.pixels is not None]
         measured = set()
-        if working and (maps := self._measurer.measure(working)) is not None:
+        if working and (maps := self._measurer.measure(working, self._ignored())) is not None:
             self._maps = torch.cat([self._maps, self._fusion.scaled(maps)])
             measured = {frame.index for frame in working[-len(maps) :]}
         self._waiting.extend((frame, frame.index in measured) for frame in batch)

@@ -33,7 +33,7 @@ models:
     target: foreground
     denoiser: mlp
     schedule: {type: log-normal, sigma: 0.5}
-    sampler: {type: denoise, sigma: 0.5, noise: 0}
+    sampler: {type: denoise, sigma: 0.25, noise: 0}
     train_cropper: {type: motion-weighted, count: 24, threshold: 0.1}
     score_cropper: {type: motion-gated, threshold: 0.1}
     errors: {error: distance}
@@ -55,8 +55,8 @@ score:
   terms:
     pixels: {window: 16, scale: quantile, least_spread: 0.03}
     motion: {window: 8, scale: quantile, least_spread: 0.05, weight: 2}
-    # These two speak only when they pass everything that normal footage showed.
-    scene: &beyond {window: 8, scale: peak, least_spread: 0.6, onset: 1.1, weight: 30}
+    # These two speak only when they pass nearly all that normal footage showed.
+    scene: &beyond {window: 8, scale: peak, least_spread: 0.4, onset: 1.3, weight: 30}
     stays: *beyond
   despike: true
   knee: 1

@@ -46,12 +46,12 @@ def test_a_very_slow_source_does_not_split_an_event():
 def test_an_event_is_described_at_its_peak():
     (event,) = events([0, 3, 5, 4, 0])
     assert (event.start, event.end, event.peak, event.peak_frame) == (0.1, 0.3, 5, 2)
-    assert (event.box, event.model) == ((40, 10, 90, 50), "motion")
+    assert (event.box, event.model) == ((50, 10, 80, 50), "motion")
 
 
 def test_regions_come_hottest_first_and_a_cold_map_has_none():
     heat = HEAT.copy()
     heat[7:9, 15:17] = 3
     found = find_regions(heat, (200, 100))
-    assert [region.box for region in found] == [(140, 60, 180, 100), (40, 10, 90, 50)]
+    assert [region.box for region in found] == [(140, 60, 180, 100), (50, 10, 80, 50)]
     assert find_regions(0 * heat, (200, 100)) == []

@@ -76,7 +76,7 @@ def test_a_scene_that_is_nearly_always_empty(tmp_path):
     rare = [replace(w, start=20 + 130 * i) for i, w in enumerate(walkers(1, seed=1)[:4])]
     record(tmp_path / "normal.mp4", film(rare, 600))
     detector = pdiff.train("fast", tmp_path / "normal.mp4", tmp_path / "model")
-    usual = replace(rare[1], start=1, y=(rare[0].y + rare[1].y) / 2)
+    usual = replace(rare[1], start=1, speed=WALKING, y=(rare[0].y + rare[1].y) / 2)
     assert score(detector, tmp_path, film([usual], 20)).events == []
     for name in ("too fast", "wrong way", "unfamiliar look"):
         scores = score(detector, tmp_path, film([ANOMALIES[name]], SECONDS))
