@@ -1,0 +1,113 @@
+description: MA-PDM at full size, with the paper's settings for Ped2
+footage:
+  size: 32
+  stretch: true
+  colour: rgb
+  fps: null
+  resize: bilinear
+  history: 6
+  cameras: 1
+  ignore_clocks: false
+models:
+  main:
+    type: patch-diffusion
+    patch: 8
+    target:
+      type: next-frame
+    conditions:
+      motion:
+        type: temporal-difference
+        last: null
+        grey: false
+        scale: 1.0
+      appearance:
+        type: appearance-encoder
+        widths:
+        - 4
+        - 4
+        attention:
+        - 1
+        groups: null
+        memory:
+          type: patch
+          slots: 4
+        skips: encoder
+        reconstruction_weight: 0.1
+    denoiser:
+      type: unet
+      widths:
+      - 4
+      - 4
+      attention:
+      - 1
+      groups: null
+    schedule:
+      type: linear
+      beta_start: 0.0001
+      beta_end: 0.02
+      timesteps: 1000
+      prediction: epsilon
+    sampler:
+      type: ddim
+      steps: 5
+    train_cropper:
+      type: random
+      count: null
+    score_cropper:
+      type: sliding-window
+      stride: null
+    errors:
+      error:
+        type: squared
+train:
+  steps: 4
+  epochs: 1000.0
+  batch: 4
+  micro_batch: null
+  learning_rate: 0.0002
+  weight_decay: 0.0
+  warmup: 0
+  decay: 0.0
+  clip: null
+  ema: 0.9999
+  motion_bias: 0.0
+  precision: auto
+  compile: auto
+  checkpoint_seconds: 0.0
+  checkpoints_kept: 2
+  log_every: 25
+  trackers: []
+  pictures_every: 500
+score:
+  terms:
+    prediction:
+      model: main
+      map: error
+      weight: 1.0
+      window: null
+      transform: none
+      scale: none
+      least_spread: 1.0e-09
+      onset: null
+    reconstruction:
+      model: main
+      map: appearance
+      weight: 0.0
+      window: null
+      transform: none
+      scale: none
+      least_spread: 1.0e-09
+      onset: null
+  despike: false
+  knee: null
+  map_smoothing: 0.0
+  smoothing: 0.0
+  lookahead: 10
+  batch: 16
+  threads: shared
+  precision: auto
+  compile: auto
+calibration:
+  holdout: 0.0
+  frames: 16
+  margin: 0.25
