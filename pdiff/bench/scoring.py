@@ -1,7 +1,9 @@
 """How quickly footage is scored."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import cycle, islice
+from pathlib import Path
 
 import av
 import cv2
@@ -42,23 +44,25 @@ def in_memory(work: Workload) -> Iterator[Figure]:
 
 
 def full_hd(work: Workload) -> Iterator[Figure]:
-    """The same footage, stretched to 1080p. Every frame is a working frame."""
-    large = (cv2.resize(picture, (1920, 1080)) for picture in work.pictures(400))
-    path = record(work.folder / "1080p.mp4", large, work.fps, crf="23")
-
-    def decode() -> int:
-        with av.open(str(path)) as container:
-            container.streams.video[0].thread_type = "AUTO"
-            return sum(1 for _ in container.decode(video=0))
-
-    detector = work.fast()
-    own, decoding = work.file_rate(detector), best_rate(decode)
+    """The same footage, stretched to 1080p. At 30 fps, one frame in three is a working frame."""
+    detector, pictures = work.fast(), work.pictures(400)
+    own = work.file_rate(detector)
     detector.preparation = detector.preparation.model_copy(update={"stretch": True})
-    rate = work.file_rate(detector, find_videos(path, split="test"))
-    yield Figure("1080p H.264, decoding alone", decoding, _FPS)
-    yield Figure("1080p H.264, fast", rate, _FPS)
-    share = 100 * rate / min(decoding, own)
-    yield Figure("1080p H.264, fast", share, "% of the lesser of decoding and its usual rate")
+    for fps in (10, 30):
+        large = (cv2.resize(picture, (1920, 1080)) for picture in pictures)
+        path, name = record(work.folder / "1080p.mp4", large, fps, crf="23"), f"1080p at {fps} fps"
+        decoding = best_rate(partial(_decode, path))
+        rate = work.file_rate(detector, find_videos(path, split="test"))
+        yield Figure(f"{name}, decoding alone", decoding, _FPS)
+        yield Figure(f"{name}, fast", rate, _FPS)
+        share = 100 * rate / min(decoding, own)
+        yield Figure(f"{name}, fast", share, "% of the lesser of decoding and its usual rate")
+
+
+def _decode(path: Path) -> int:
+    with av.open(str(path)) as container:
+        container.streams.video[0].thread_type = "AUTO"
+        return sum(1 for _ in container.decode(video=0))
 
 
 def paper(work: Workload, compiled: bool = False) -> Iterator[Figure]:

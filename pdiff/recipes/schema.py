@@ -136,7 +136,7 @@ class ScoreSettings(Options):
     lookahead: Annotated[int, Field(ge=0, le=1000)] = 10
     """The most working frames after its own that a score may depend on."""
     batch: Annotated[int, Field(ge=1, le=4096)] = 1
-    """Frames scored at once on a CPU. A GPU takes 32 times as many."""
+    """Frames scored at once on a CPU. A GPU takes 16 times as many."""
     threads: Literal["shared", "per-model"] = "shared"
     """On a CPU, spread each operation over the cores, or run small models side by side."""
     precision: Precision = "auto"

@@ -61,9 +61,7 @@ class ArrayReader:
         """Resizing a frame at a time would take longer than a GPU takes to score it."""
         pictures = np.asarray(self._pictures)
         while block := list(islice(indices, _BYTES_AT_ONCE // pictures[0].nbytes + 1)):
-            staged = torch.empty(
-                len(block), *pictures.shape[1:], dtype=torch.uint8, pin_memory=True
-            )
+            staged = self._runtime.staging(len(block), *pictures.shape[1:])
             pictures.take(block, axis=0, out=staged.numpy(), mode="clip")
             on_device = staged.to(self._runtime.device, non_blocking=True)
             yield from shrink_by_area(on_device, self._preparation).unbind()

@@ -17,7 +17,7 @@ from pdiff.core.clips import Clips
 from pdiff.network.hardware import autocast, pick_precision
 from pdiff.network.network import Network
 
-_GPU_BATCH_FACTOR = 32
+_GPU_BATCH_FACTOR = 16
 _WORTH_THREADS = 8
 # Compiling takes about this long, so waiting as long first never costs more than double.
 _SECONDS_BEFORE_COMPILING = 60
@@ -58,12 +58,15 @@ class Runtime:
             watched = watched & ~torch.from_numpy(ignored).to(self.device)
         return (watched if len(watched) == 1 else watched[cameras])[:, None].float()
 
+    def staging(self, *shape: int) -> Tensor:
+        """Empty bytes, in memory that the device reads quickly."""
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+
     def stack(self, pictures: Sequence[Any]) -> Tensor:
-        """Pictures as one tensor, in memory that the device reads quickly."""
+        """Arrays, or tensors that are on the device already, as one tensor."""
         if isinstance(pictures[0], Tensor):
             return torch.stack(list(pictures))
-        shape = (len(pictures), *pictures[0].shape)
-        stacked = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        stacked = self.staging(len(pictures), *pictures[0].shape)
         np.stack(pictures, out=stacked.numpy())
         return stacked
 

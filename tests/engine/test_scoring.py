@@ -10,7 +10,7 @@ from pdiff import Detector
 from pdiff.demo.scene import film, record, walkers
 from pdiff.footage import Preparation, Resizer, find_videos, source_pictures
 from pdiff.results import read_scores
-from pdiff.scoring.arrays import shrink_by_area
+from pdiff.scoring.arrays import ArrayReader, shrink_by_area
 from pdiff.scoring.job import score_videos
 
 
@@ -138,3 +138,10 @@ def test_resizing_in_batches_matches_resizing_each_frame(pictures, channels):
 def test_a_gpu_gives_the_scores_of_a_cpu(model, pictures):
     cpu, gpu = (Detector.load(model, device=d).score(pictures, 10).score for d in ("cpu", "cuda"))
     np.testing.assert_allclose(gpu, cpu, atol=0.05 * np.nanstd(cpu))
+
+
+def test_arrays_score_the_same_by_the_route_that_a_gpu_takes(fast_model, pictures, monkeypatch):
+    detector, doubled = Detector.load(fast_model), pictures.repeat(2, axis=1).repeat(2, axis=2)
+    usual = detector.score(pictures, fps=20).score
+    monkeypatch.setattr(ArrayReader, "_suits_a_gpu", lambda _: True)
+    assert_same(usual, detector.score(doubled, fps=20).score)
