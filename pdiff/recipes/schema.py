@@ -84,8 +84,8 @@ class TrainSettings(Options):
     """The share of clips drawn in proportion to how much they move."""
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it, and otherwise fp32."""
-    compile: Literal["auto"] | bool = "auto"
-    """Use torch.compile. `auto` does on a GPU, when the run is long enough to repay it."""
+    compile: bool = False
+    """Use torch.compile. It needs a compiler, and only a long run repays its start-up."""
     checkpoint_seconds: NonNegativeFloat = 300
     """The time between checkpoints."""
     checkpoints_kept: PositiveInt = 2
@@ -141,8 +141,8 @@ class ScoreSettings(Options):
     """On a CPU, spread each operation over the cores, or run small models side by side."""
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it, and otherwise fp32."""
-    compile: Literal["auto"] | bool = "auto"
-    """Use torch.compile. `auto` does on a GPU, once the run is long enough to repay it."""
+    compile: bool = False
+    """Use torch.compile. It needs a compiler, and only a long run repays its start-up."""
 
     @model_validator(mode="after")
     def _despike_within_lookahead(self) -> Self:

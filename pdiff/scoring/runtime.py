@@ -1,6 +1,5 @@
 """A network made ready to score on a device."""
 
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -19,8 +18,6 @@ from pdiff.network.network import Network
 
 _GPU_BATCH_FACTOR = 16
 _WORTH_THREADS = 8
-# Compiling takes about this long, so waiting as long first never costs more than double.
-_SECONDS_BEFORE_COMPILING = 60
 
 
 class Runtime:
@@ -37,13 +34,10 @@ class Runtime:
             model = str(term.model)
             maps = network.models[model].maps if plain else [term.map]
             self._wanted.setdefault(model, set()).update(maps)
-        self._seconds_until_compiling = float("inf")
         if not plain:
             network.use_channels_last()
-            if settings.compile is True or (settings.compile == "auto" and on_gpu):
-                self._seconds_until_compiling = _SECONDS_BEFORE_COMPILING * (
-                    settings.compile == "auto"
-                )
+            if settings.compile:
+                network.compile_stages()
         self._pool = None
         if settings.threads == "per-model" and not (on_gpu or plain):
             self._pool = ThreadPoolExecutor(torch.get_num_threads(), "pdiff-model")
@@ -85,14 +79,9 @@ class Runtime:
                 torch.set_num_threads(before)
 
     def errors(self, clips: Clips) -> dict[str, Tensor]:
-        if self._seconds_until_compiling <= 0:
-            self._seconds_until_compiling = float("inf")
-            self.network.compile_stages()
-        started = time.monotonic()
         each = self._pool.map if self._pool and len(clips) >= _WORTH_THREADS else map
         found = each(partial(self._errors_of, clips), self._wanted)
         maps = dict(zip(self._wanted, found, strict=True))
-        self._seconds_until_compiling -= time.monotonic() - started
         return {name: maps[str(term.model)][term.map] for name, term in self.network.terms.items()}
 
     @torch.inference_mode()

@@ -15,17 +15,16 @@ from pdiff.training.interrupts import Interrupted, stop_requests
 from pdiff.training.journal import Journal
 from pdiff.training.trainer import Trainer
 
-_WORTH_COMPILING = 15 * 60
-_SECONDS_TO_JUDGE_SPEED = 15
-
 
 def run_steps(
     trainer: Trainer, first_step: int, checkpoints: Checkpoints, journal: Journal
 ) -> None:
     accelerator, settings, steps = trainer.accelerator, trainer.settings, trainer.steps
     main = accelerator.is_main_process
-    pace = Pace(trainer, first_step)
-    saved_at = time.monotonic()
+    if settings.compile:
+        trainer.network.compile_stages()
+    began = saved_at = time.monotonic()
+    waited = 0.0
     with (
         stop_requests() as stop,
         progress("Training", steps, done=first_step, shown=main) as advance,
@@ -34,7 +33,7 @@ def run_steps(
         for step in range(first_step, steps):
             started = time.monotonic()
             micro_batches = next(loader)
-            pace.waited += time.monotonic() - started
+            waited += time.monotonic() - started
             # For parts that draw from torch's own generator, such as dropout.
             torch.manual_seed(trainer.source.seed_of(step, accelerator.process_index))
             losses = trainer.gradients(micro_batches)
@@ -49,7 +48,6 @@ def run_steps(
             trainer.update(step)
 
             done = step + 1
-            pace.note(done)
             advance(1)
             last = done == steps
             log_due = done % settings.log_every == 0 or done == 1 or last
@@ -61,7 +59,11 @@ def run_steps(
                 if main and log_due:
                     rate, clips = trainer.learning_rate(step), done * settings.batch
                     totals = {"loss": sum(means), "learning_rate": rate, "clips": clips}
-                    journal.log(done, totals | logged | pace.figures())
+                    times = {
+                        "seconds": round(time.monotonic() - began, 3),
+                        "seconds_waiting_for_data": round(waited, 3),
+                    }
+                    journal.log(done, totals | logged | times)
                 if main and save_due:
                     _save(trainer, done, checkpoints)
                 if main and pictures_due:
@@ -71,35 +73,6 @@ def run_steps(
                     raise Interrupted(f"Stopped and saved at step {done:,}. Add --resume to go on.")
             if save_due:
                 saved_at = time.monotonic()
-
-
-class Pace:
-    """Times the run, and compiles the network once that is sure to pay."""
-
-    def __init__(self, trainer: Trainer, first_step: int) -> None:
-        self._trainer, self._first_step = trainer, first_step
-        self._started = time.monotonic()
-        self._first_done: float | None = None
-        self._judged = False
-        self.waited = 0.0
-        if trainer.settings.compile is True:
-            trainer.network.compile_stages()
-
-    def figures(self) -> dict[str, float]:
-        seconds = time.monotonic() - self._started
-        return {"seconds": round(seconds, 3), "seconds_waiting_for_data": round(self.waited, 3)}
-
-    def note(self, done: int) -> None:
-        now, trainer = time.monotonic(), self._trainer
-        # The first step pays for start-up, so it says little of the rest.
-        self._first_done = self._first_done or now
-        timed, seconds = done - self._first_step - 1, now - self._first_done
-        if self._judged or not timed or seconds < _SECONDS_TO_JUDGE_SPEED:
-            return
-        self._judged, left = True, seconds / timed * (trainer.steps - done)
-        on_gpu = trainer.accelerator.device.type == "cuda"
-        if trainer.settings.compile == "auto" and on_gpu and left > _WORTH_COMPILING:
-            trainer.network.compile_stages()
 
 
 def _require_finite(losses: dict[str, float], step: int, checkpoints: Checkpoints) -> None:

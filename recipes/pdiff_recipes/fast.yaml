@@ -50,7 +50,6 @@ train:
   ema: 0.995
   motion_bias: 0.5
   precision: fp32
-  compile: false
 score:
   terms:
     pixels: {window: 16, scale: quantile, least_spread: 0.03}
@@ -66,7 +65,6 @@ score:
   batch: 32
   threads: per-model
   precision: fp32
-  compile: false
 calibration: {margin: 0.15}
 
 sizes:

@@ -32,7 +32,7 @@ sizes:
         denoiser: {widths: [16, 32, 32, 64], attention: []}
         schedule: {prediction: sample}
     train: {steps: 1250, batch: 4, learning_rate: 5e-3, warmup: 50, decay: 0.5, clip: 1, ema: 0.99}
-    score: {batch: 4, compile: false}
+    score: {batch: 4}
   tiny:
     footage: {size: 32}
     models:

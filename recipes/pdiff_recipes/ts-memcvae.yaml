@@ -16,7 +16,7 @@ sizes:
     footage: {size: 128, colour: grey}
     models: {main: {widths: [16, 32, 48, 64], latent: 32}}
     train: {steps: 1200, batch: 8, learning_rate: 2e-3, warmup: 50, decay: 0.5, clip: 1}
-    score: {batch: 4, compile: false}
+    score: {batch: 4}
   tiny:
     footage: {size: 32}
     models: {main: {widths: [4, 8, 8, 8], latent: 4}}

@@ -145,3 +145,12 @@ def test_arrays_score_the_same_by_the_route_that_a_gpu_takes(fast_model, picture
     usual = detector.score(pictures, fps=20).score
     monkeypatch.setattr(ArrayReader, "_suits_a_gpu", lambda _: True)
     assert_same(usual, detector.score(doubled, fps=20).score)
+
+
+@pytest.mark.slow
+def test_a_compiled_model_gives_the_same_scores(paper_model, pictures):
+    eager, compiled = (
+        Detector.load(paper_model, overrides={"score.compile": flag}).score(pictures[:16]).score
+        for flag in (False, True)
+    )
+    assert_same(eager, compiled)

@@ -72,7 +72,7 @@ train:
   ema: 0.9999
   motion_bias: 0.0
   precision: auto
-  compile: auto
+  compile: false
   checkpoint_seconds: 0.0
   checkpoints_kept: 2
   log_every: 25
@@ -106,7 +106,7 @@ score:
   batch: 16
   threads: shared
   precision: auto
-  compile: auto
+  compile: false
 calibration:
   holdout: 0.0
   frames: 16
