@@ -17,14 +17,7 @@ VAN = Actor(4, x=0, y=90, speed=70, size=(44, 26), colour=(200, 30, 30), is_pers
 SCENE = [*walkers(10, seed=9), VAN]
 
 
-NOISIER = pytest.mark.xfail(
-    strict=True, reason="normal footage scores too high when working frames are 0.8 periods apart"
-)
-
-
-@pytest.mark.parametrize(
-    "fps", [pytest.param(12.5, marks=NOISIER), pytest.param(25, marks=NOISIER), 30]
-)
+@pytest.mark.parametrize("fps", [12.5, 25, 30])
 def test_one_scene_scores_about_the_same_at_any_frame_rate(fast_model, tmp_path, fps):
     detector = Detector.load(fast_model)
     usual, other = (
