@@ -1,5 +1,6 @@
 """A network made ready to score on a device."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -41,6 +42,9 @@ class Runtime:
         self._pool = None
         if settings.threads == "per-model" and not (on_gpu or plain):
             self._pool = ThreadPoolExecutor(torch.get_num_threads(), "pdiff-model")
+            # Gated batches differ in size, and torch would keep a kernel for a thousand of them.
+            for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+                os.environ.setdefault(cache, "32")
         self._has_clocks = not network.cameras.watched.all()
 
     def watched(self, cameras: Tensor, ignored: np.ndarray | None) -> Tensor | None:
