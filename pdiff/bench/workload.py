@@ -82,10 +82,10 @@ class Workload:
         out = self.folder / "scores"
         return best_rate(lambda: score_videos(detector, videos or self.videos, out).frames)
 
-    def paper_rate(self, detector: Detector, frames: int, repeats: int = 3) -> float:
+    def paper_rate(self, detector: Detector, frames: int) -> float:
         """Frames a second for MA-PDM, whose decoding time is too small to count."""
         pictures = np.stack(self.pictures(frames + detector.recipe.footage.history))
-        return best_rate(lambda: int(np.isfinite(detector.score(pictures).score).sum()), repeats)
+        return best_rate(lambda: int(np.isfinite(detector.score(pictures).score).sum()))
 
     @cached_property
     def baseline(self) -> float:

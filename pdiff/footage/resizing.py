@@ -13,7 +13,7 @@ from pdiff.footage.preparation import Preparation, check_size
 Picture = VideoFrame | np.ndarray
 """A decoded frame, or an HxW or HxWxC array (RGB or RGBA) of uint8 or uint16."""
 
-_ASPECT_TOLERANCE = 0.03
+ASPECT_TOLERANCE = 0.03
 # With the last two flags, the same picture gives the same pixels in any pixel format.
 _AREA = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
@@ -55,7 +55,7 @@ class Resizer:
         prepared = (width, height) == (self._preparation.width, self._preparation.height)
         if self._preparation.stretch or aspect is None or prepared:
             return
-        if abs(width / height / aspect - 1) > _ASPECT_TOLERANCE:
+        if abs(width / height / aspect - 1) > ASPECT_TOLERANCE:
             raise FootageError(
                 f"{self._name} is {width}x{height} ({width / height:.2f}:1), but the model's "
                 f"footage is {aspect:.2f}:1. Use footage of the same view, or a recipe that "

@@ -18,6 +18,7 @@ from pdiff.footage import (
     find_videos,
     picture_size,
 )
+from pdiff.footage.source import NOMINAL_FPS
 from pdiff.network.card import Card
 from pdiff.network.exported import use_export
 from pdiff.network.folder import load_model
@@ -31,8 +32,6 @@ from pdiff.scoring.fusion import Fusion
 from pdiff.scoring.ignoring import Ignore, Ignored
 from pdiff.scoring.runtime import Runtime
 from pdiff.scoring.scorer import FrameScore, Scorer
-
-_NOMINAL_FPS = 25.0
 
 
 @dataclass(frozen=True)
@@ -191,4 +190,4 @@ def _rate(detector: Detector, fps: float | None, name: str) -> float:
         raise FootageError(f"{name} has no frame rate, and motion depends on it. Give fps=...")
     if fps is not None and not fps > 0:
         raise FootageError(f"fps must be above 0, not {fps}.")
-    return fps or _NOMINAL_FPS
+    return fps or NOMINAL_FPS

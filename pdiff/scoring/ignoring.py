@@ -11,11 +11,11 @@ from PIL import Image, ImageOps
 
 from pdiff.errors import FootageError, PdiffError
 from pdiff.footage import Preparation
+from pdiff.footage.resizing import ASPECT_TOLERANCE
 
 Ignore = str | Path | Sequence[float] | np.ndarray
 """(x_min, y_min, x_max, y_max) or the same as text, a mask's file, or a mask (H, W)."""
 
-_ASPECT_TOLERANCE = 0.03
 _RECTANGLE = "X_MIN,Y_MIN,X_MAX,Y_MAX in source pixels"
 
 
@@ -51,7 +51,7 @@ class Ignored:
 
     def _fit_mask(self, mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         height, width = mask.shape
-        if abs(width / height * size[1] / size[0] - 1) > _ASPECT_TOLERANCE:
+        if abs(width / height * size[1] / size[0] - 1) > ASPECT_TOLERANCE:
             raise FootageError(
                 f"The mask is {width}x{height}, which is not the shape of the {size[0]}x{size[1]} "
                 "picture. Paint it over a frame of this camera."
