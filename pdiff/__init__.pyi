@@ -19,6 +19,7 @@ from .core.interfaces import ErrorMap as ErrorMap
 from .core.interfaces import Memory as Memory
 from .core.interfaces import Model as Model
 from .core.interfaces import Predict as Predict
+from .core.interfaces import Prediction as Prediction
 from .core.interfaces import Recall as Recall
 from .core.interfaces import Sampler as Sampler
 from .core.interfaces import Schedule as Schedule

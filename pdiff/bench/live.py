@@ -34,10 +34,6 @@ class Growth(NamedTuple):
     """Resident memory after the first tenth of the frames."""
     final_mb: float
 
-    @property
-    def growth_mb(self) -> float:
-        return self.final_mb - self.warm_mb
-
 
 def frames_dropped(
     detector: Detector, video: str | Path, cameras: int = 8, seconds: float = 60

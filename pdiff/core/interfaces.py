@@ -69,6 +69,10 @@ class Denoiser(Part):
         """Gives the shape of `noisy`. `level` is (N,), and `guidance` has one per condition."""
 
 
+Prediction = Literal["epsilon", "v_prediction", "sample"]
+"""The noise, v, or the clean patch, in diffusers' words."""
+
+
 class Schedule(Part):
     """How noise is added, and what the denoiser is asked to predict. All of it stays in fp32."""
 
@@ -76,8 +80,8 @@ class Schedule(Part):
 
     @property
     @abstractmethod
-    def prediction(self) -> Literal["epsilon", "v_prediction", "sample"]:
-        """What the denoiser predicts, in diffusers' words."""
+    def prediction(self) -> Prediction:
+        """What the denoiser predicts."""
 
     @abstractmethod
     def draw(self, random: Random, count: int) -> Tensor:

@@ -1,3 +1,4 @@
+from .batching import batches as batches
 from .dataset import Dataset as Dataset
 from .discovery import find_videos as find_videos
 from .pacing import Pacer as Pacer

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterator
 
 import numpy as np
 
+from pdiff.console import say
 from pdiff.errors import FootageError
 from pdiff.footage.preparation import Frame, Preparation
 from pdiff.footage.preparer import Preparer
@@ -52,6 +53,13 @@ class FrameReader:
         self.damaged = source.damaged
         if self.size == (0, 0):
             raise FootageError(f"{self.video.path} has no frame that can be read.")
+
+    def require_intact(self) -> None:
+        """After reading: refuse damage, and warn of any lesser problem."""
+        if self.damaged:
+            raise FootageError(" ".join([*self.problems, "Repair it or leave it out."]))
+        for problem in self.problems:
+            say(f"Warning: {problem}")
 
 
 def source_pictures(

@@ -8,7 +8,6 @@ from contextlib import closing
 
 import av
 
-from pdiff.console import say
 from pdiff.errors import FootageError
 from pdiff.footage import Frame, FrameReader, Picture, Preparation, Preparer, Video, picture_size
 from pdiff.footage.recording import snapshot
@@ -68,10 +67,7 @@ class RecordingReader(Reader):
             if self.inbox.closed.is_set():
                 return
             self._put(frame, reader.size, shown.pop() if shown else None)
-        if reader.damaged:
-            raise FootageError(" ".join(reader.problems))
-        for problem in reader.problems:
-            say(f"Warning: {problem}")
+        reader.require_intact()
 
 
 class LiveReader(Reader):

@@ -15,8 +15,9 @@ from pdiff.report.page import write_page
 from pdiff.report.preview import Preview
 from pdiff.scoring.detector import Detector
 from pdiff.scoring.heat_files import HeatWriter, remove_heat
-from pdiff.scoring.job import Outcome, score_across_processes, score_videos
+from pdiff.scoring.job import Outcome, score_videos
 from pdiff.scoring.recorder import MakeRecorder
+from pdiff.scoring.sharing import score_across_processes
 
 _MAPS = "maps"
 

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from pdiff.background import prefetched
 from pdiff.console import duration, progress
-from pdiff.footage import Frame
+from pdiff.footage import Frame, batches
 from pdiff.network.card import Calibration, Scale
 from pdiff.recipes.schema import Term
 from pdiff.scoring.fusion import Fusion, transformed
 from pdiff.scoring.measuring import Measurer
 from pdiff.scoring.runtime import Runtime
-from pdiff.scoring.scorer import Scorer, batches
+from pdiff.scoring.scorer import Scorer
 
 _CONFIDENCE = 0.95
 _QUANTILES = {"quantile": (0.5, 0.95), "range": (0, 1), "peak": (0, 0.99)}

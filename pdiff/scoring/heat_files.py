@@ -1,6 +1,5 @@
 """Heat maps on disk: for each video, an `.npz` with an array for each scored working frame."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
@@ -38,13 +37,6 @@ class HeatWriter(Recorder):
 
     def close(self, problems: list[str]) -> None:
         self._file.close()
-
-
-def read_heat(path: Path) -> Iterator[tuple[int, np.ndarray]]:
-    """Each map with its frame, in order."""
-    with np.load(path) as maps:
-        for name in maps.files:
-            yield int(name), maps[name]
 
 
 def remove_heat(folder: Path) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from pdiff.errors import FootageError, PdiffError
+from pdiff.errors import PdiffError
 from pdiff.footage import Frame, FrameReader, Video, find_videos
 from pdiff.network.card import Calibration
 from pdiff.network.folder import save_card
@@ -47,6 +47,5 @@ def _whole_video(detector: Detector, video: Video) -> Iterator[Frame]:
         run = (0 if frame.fresh else run) + (frame.pixels is not None)
         longest = max(longest, run)
         yield frame
-    if reader.damaged:
-        raise FootageError(" ".join([*reader.problems, "Repair it or leave it out."]))
+    reader.require_intact()
     detector.require_scored(longest > detector.recipe.footage.history, video.path)

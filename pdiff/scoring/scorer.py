@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from pdiff.background import prefetched
-from pdiff.footage import Frame
+from pdiff.footage import Frame, batches
 from pdiff.scoring.fusion import Fusion
 from pdiff.scoring.measuring import Measurer
 from pdiff.scoring.runtime import Runtime
@@ -97,17 +97,3 @@ class Scorer:
         self._released = min(released, self._fusion.reach)
         self._maps = self._maps[released - self._released :]
         return results
-
-
-def batches(frames: Iterable[Frame], size: int) -> Iterator[list[Frame]]:
-    """Runs of frames with at most `size` working ones. A fresh frame always opens a run."""
-    batch: list[Frame] = []
-    working = 0
-    for frame in frames:
-        if batch and (frame.fresh or working == size):
-            yield batch
-            batch, working = [], 0
-        batch.append(frame)
-        working += frame.pixels is not None
-    if batch:
-        yield batch

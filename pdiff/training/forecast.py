@@ -9,6 +9,7 @@ from accelerate import Accelerator
 
 from pdiff.console import duration
 from pdiff.footage import Video
+from pdiff.footage.source import NOMINAL_FPS
 from pdiff.recipes import Recipe
 from pdiff.training.preparing import Prepared, prepare
 from pdiff.training.signal_cache import stand_ins
@@ -47,7 +48,7 @@ class Extent(NamedTuple):
         seconds = working = frames = 0.0
         for video in videos:
             source = video.open()
-            fps = source.fps or working_fps or 25
+            fps = source.fps or working_fps or NOMINAL_FPS
             seconds += source.frames / fps
             working += source.frames * min((working_fps or fps) / fps, 1)
             frames += source.frames

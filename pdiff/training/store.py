@@ -12,11 +12,10 @@ import numpy as np
 from filelock import FileLock
 
 from pdiff.background import prefetched
-from pdiff.console import progress, say
+from pdiff.console import progress
 from pdiff.errors import FootageError
 from pdiff.files import replacing
-from pdiff.footage import Frame, FrameReader, Preparation, Video
-from pdiff.scoring.scorer import batches
+from pdiff.footage import Frame, FrameReader, Preparation, Video, batches
 
 _ROW = np.dtype(
     [("index", "i8"), ("time", "f8"), ("elapsed", "f4"), ("fresh", "?"), ("activity", "f4")]
@@ -108,10 +107,7 @@ def _decode(
         for video in videos:
             reader = FrameReader(video, preparation)
             tables.append(np.fromiter(islice(_write_frames(reader, file), excerpt), _ROW))
-            if reader.damaged:
-                raise FootageError(" ".join([*reader.problems, "Repair it or leave it out."]))
-            for problem in reader.problems:
-                say(f"Warning: {problem}")
+            reader.require_intact()
             longest = max(map(len, _stretches(tables[-1])), default=0)
             if longest <= history and len(tables[-1]) != excerpt:
                 raise FootageError(

@@ -1,15 +1,14 @@
 """Noise schedules."""
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 import pdiff
-
-Prediction = Literal["epsilon", "v_prediction", "sample"]
+from pdiff import Prediction
 
 
 class Linear(pdiff.Schedule):
