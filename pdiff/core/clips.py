@@ -68,8 +68,10 @@ class Reel:
 
     def _prepare(self, signal: Signal, rows: np.ndarray) -> Tensor:
         runs = rows[:, None] + np.arange(1 - signal.span, 1)
+        distinct, within = np.unique(runs, return_inverse=True)
         window = Window(
-            self.take(self.pixels, runs),
+            self.take(self.pixels, distinct),
+            self.index(within),
             self.take(self.elapsed, runs),
             self.take(self.cameras, rows),
             self.backgrounds,

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_MOST_FOR_SHORTS = 11
+
 
 def shrink(images: Tensor, factor: int) -> Tensor:
     """The mean of each square block of the last two axes, which `factor` must divide."""
-    if factor == 1:
-        return images
+    if images.dtype == torch.uint8:  # Summed as short integers, they take half the memory.
+        images = images.short() if factor <= _MOST_FOR_SHORTS else images.float()
     rows = reduce(torch.add, (images[..., start::factor, :] for start in range(factor)))
-    return reduce(torch.add, (rows[..., start::factor] for start in range(factor))).div_(factor**2)
+    return reduce(torch.add, (rows[..., start::factor] for start in range(factor))) / factor**2
 
 
 def blur(images: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import Tensor
 
 from pdiff.core.clips import Clips
@@ -102,7 +103,7 @@ class Schedule(Part):
     def noisy(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
         """MA-PDM Eq. 2."""
         signal, spread = self._scales(level)
-        return (signal * clean).addcmul_(spread, noise)
+        return torch.addcmul(spread * noise, signal, clean)
 
     def goal(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
         """What a perfect denoiser gives."""

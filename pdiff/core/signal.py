@@ -1,5 +1,6 @@
 """The whole-frame stage that conditions and targets share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,14 +11,14 @@ from pdiff.core.part import Part, Setup
 
 
 def to_float(pixels: Tensor) -> Tensor:
-    """Bytes as floats in [-1, 1]."""
-    return pixels.float().div_(127.5).sub_(1)
+    """Values from 0 to 255 as floats in [-1, 1]."""
+    return pixels.to(torch.float32, copy=True).div_(127.5).sub_(1)
 
 
 def to_grey(images: Tensor) -> Tensor:
-    """The brightness of images (..., C, H, W), as one channel."""
+    """The brightness of images (..., C, H, W), as one channel of floats."""
     if images.shape[-3] == 1:
-        return images
+        return images if images.is_floating_point() else images.float()
     red, green, blue = images.split(1, dim=-3)
     return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
@@ -26,8 +27,10 @@ def to_grey(images: Tensor) -> Tensor:
 class Window:
     """N runs of `span` consecutive frames, oldest first."""
 
-    pixels: Tensor
-    """(N, span, C, H, W), as bytes."""
+    distinct: Tensor
+    """(F, C, H, W), as bytes: each frame once, in order, however many runs hold it."""
+    runs: Tensor
+    """(N, span): which of those each run holds."""
     elapsed: Tensor
     """(N, span): the time from the frame before to each frame, in working periods."""
     cameras: Tensor
@@ -35,16 +38,23 @@ class Window:
     backgrounds: Tensor
     """(cameras, C, H, W), as bytes: each camera's empty scene."""
 
+    def each(self, convert: Callable[[Tensor], Tensor]) -> Tensor:
+        """(N, span, ...): a function of frames as bytes, run once for a frame that runs share."""
+        converted = convert(self.distinct)
+        if self.runs.numel() > len(converted):
+            converted = converted.index_select(0, self.runs.flatten())
+        return converted.unflatten(0, self.runs.shape)
+
     @cached_property
     def frames(self) -> Tensor:
         """(N, span, C, H, W), in [-1, 1]."""
-        return to_float(self.pixels)
+        return self.each(to_float)
 
     @classmethod
     def blank(cls, setup: Setup, span: int) -> "Window":
-        pixels = torch.zeros(1, span, setup.channels, setup.height, setup.width, dtype=torch.uint8)
-        backgrounds = pixels[0, :1].expand(setup.cameras, -1, -1, -1)
-        return cls(pixels, torch.ones(1, span), torch.zeros(1, dtype=torch.long), backgrounds)
+        pixels = torch.zeros(span, setup.channels, setup.height, setup.width, dtype=torch.uint8)
+        runs, backgrounds = torch.arange(span)[None], pixels[:1].expand(setup.cameras, -1, -1, -1)
+        return cls(pixels, runs, torch.ones(1, span), torch.zeros(1, dtype=torch.long), backgrounds)
 
 
 class Signal(Part):

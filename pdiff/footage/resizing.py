@@ -95,7 +95,7 @@ def _scale(
         frame,
         width,
         height,
-        "gray" if channels == 1 else "rgb24",
+        "gray" if channels == 1 else "gbrp",  # The same values as rgb24, in half the time.
         interpolation=_AREA,
         dst_color_range=ColorRange.JPEG,
         threads=1,

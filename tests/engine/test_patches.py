@@ -28,7 +28,7 @@ def test_splitting_then_merging_gives_the_images_back(layout):
     height, width, size, _ = layout
     images = torch.arange(2.0 * 3 * height * width).view(2, 3, height, width)
     tiling = pdiff.Tiling(grid(*layout), size, (2, height, width))
-    assert tiling.covered.all()
+    assert torch.equal(tiling.where_covered(images[:, 0]), images[:, 0])
     torch.testing.assert_close(tiling.merge(tiling.split(images)), images)
 
 
@@ -45,7 +45,7 @@ def test_merging_averages_whichever_patches_cover_a_pixel(layout, every):
         count[clip, :, top : top + size, left : left + size] += 1
     tiling = pdiff.Tiling(corners, size, (2, height, width))
     torch.testing.assert_close(tiling.merge(patches), total / count.clamp(min=1))
-    assert torch.equal(tiling.covered, count[:, 0] > 0)
+    assert torch.equal(tiling.where_covered(torch.ones(2, height, width)), count[:, 0].sign())
 
 
 @pytest.mark.parametrize("side", [1, 3, 5])

@@ -21,8 +21,9 @@ def test_lucas_kanade_recovers_a_shift_for_each_working_period(shift, elapsed):
     texture = cv2.GaussianBlur(np.random.default_rng(0).normal(0, 400, (HEIGHT, WIDTH)), (0, 0), 3)
     before = np.dstack([np.clip(128 + texture, 0, 255).astype(np.uint8)] * 3)
     after = cv2.warpAffine(before, np.c_[np.eye(2), shift], (WIDTH, HEIGHT))
-    pixels = torch.from_numpy(np.stack([before, after])).permute(0, 3, 1, 2)[None]
-    window = pdiff.Window(pixels, torch.full((1, 2), elapsed), torch.zeros(1).long(), pixels[0])
+    pixels = torch.from_numpy(np.stack([before, after])).permute(0, 3, 1, 2)
+    runs, camera = torch.tensor([[0, 1]]), torch.zeros(1).long()
+    window = pdiff.Window(pixels, runs, torch.full((1, 2), elapsed), camera, pixels)
     flow = build(pdiff.Condition, type="lk-flow").prepare(window)[0]
     found = flow.flatten(1).median(1).values * elapsed
     assert found.tolist() == pytest.approx(shift, rel=0.2, abs=0.1)

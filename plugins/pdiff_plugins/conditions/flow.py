@@ -20,12 +20,16 @@ class Flow(pdiff.Condition):
         scale: PositiveFloat = 4
         """Divides the flow, in pixels a frame, before the denoiser sees it."""
 
+    def look(self, pixels: Tensor) -> Tensor:
+        """What `flow` is given of frames that are bytes. Default: the frames, in [-1, 1]."""
+        return pdiff.to_float(pixels)
+
     @abstractmethod
     def flow(self, before: Tensor, after: Tensor) -> Tensor:
-        """(N, 2, h, w) in frame pixels, between two batches of frames in [-1, 1]."""
+        """(N, 2, h, w) in frame pixels, between two batches of what `look` gave."""
 
     def prepare(self, window: pdiff.Window) -> Tensor:
-        return self.flow(*window.frames.unbind(1)) / window.elapsed[:, 1, None, None, None]
+        return self.flow(*window.each(self.look).unbind(1)) / window.elapsed[:, 1, None, None, None]
 
     def forward(self, patches: pdiff.Patches) -> pdiff.Guidance:
         return pdiff.Guidance(channels=patches.values.flatten(1, 2) / self.options.scale)

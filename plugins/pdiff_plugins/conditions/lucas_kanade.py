@@ -30,8 +30,11 @@ class LucasKanadeFlow(Flow):
         damping: PositiveFloat = 1e-4
         """The squared gradient under which a cell counts as featureless, and its flow fades."""
 
+    def look(self, pixels: Tensor) -> Tensor:
+        return pdiff.to_float(pdiff.to_grey(shrink(pixels, min(self.options.levels))))
+
     def flow(self, before: Tensor, after: Tensor) -> Tensor:
-        pyramid = {1: torch.cat([pdiff.to_grey(before), pdiff.to_grey(after)], dim=1)}
+        pyramid = {min(self.options.levels): torch.cat([before, after], dim=1)}
         while (coarsest := max(pyramid)) < max(self.options.levels):
             pyramid[2 * coarsest] = shrink(pyramid[coarsest], 2)
         first, *others = self.options.levels

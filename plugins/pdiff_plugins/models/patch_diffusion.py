@@ -87,7 +87,8 @@ class PatchDiffusion(pdiff.Model):
         if not len(corners.clip):
             return observed, observed, {name: torch.zeros_like(observed[:, 0]) for name in wanted}
         guidance = self._guide(clips, corners, wanted)
-        tiling = pdiff.Tiling(corners, self.size, (len(clips), *self.target.shape[1:]))
+        shape = (len(clips), *self.target.shape[1:])
+        tiling = pdiff.Tiling(corners, self.size, shape)
 
         def predict(noisy: Tensor, level: float) -> Tensor:
             """Eq. 12 and 13."""
@@ -100,8 +101,8 @@ class PatchDiffusion(pdiff.Model):
         maps = {}
         for name, compare in self.error_maps.items():
             if name in wanted:
-                compare.require_shape(error := compare(estimate, observed), tiling.covered.shape)
-                maps[name] = error * tiling.covered
+                compare.require_shape(error := compare(estimate, observed), shape)
+                maps[name] = tiling.where_covered(error)
         for name, given in guidance.items():
             if name in wanted and given.residual is not None:
                 residual = functional.interpolate(given.residual.float(), self.size, mode="area")

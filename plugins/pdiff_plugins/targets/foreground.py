@@ -51,7 +51,7 @@ class Foreground(pdiff.Target):
         self.register_buffer("tolerance", torch.ones(setup.cameras, 2 * channels, height, width))
 
     def prepare(self, window: pdiff.Window) -> Tensor:
-        return self._logarithm(window.pixels[:, -1])
+        return window.each(self._logarithm)[:, -1]
 
     def fit(self, sample: Sequence[pdiff.Clips]) -> None:
         options, most = self.options, self.tolerance.new_zeros(_ERAS, *self.tolerance.shape)
@@ -81,7 +81,7 @@ class Foreground(pdiff.Target):
 
     def _logarithm(self, pixels: Tensor) -> Tensor:
         """Brightness and, in colour, two tints. Each then has a tolerance of its own."""
-        logs = (pdiff.shrink(pixels.float(), self.options.shrink) + _BLACK).log_()
+        logs = (pdiff.shrink(pixels, self.options.shrink) + _BLACK).log_()
         if logs.shape[1] == 1:
             return logs
         red, green, blue = logs.unbind(1)

@@ -23,7 +23,7 @@ class FrameResidual(pdiff.Target):
         """Divides the difference."""
 
     def prepare(self, window: pdiff.Window) -> Tensor:
-        change = pdiff.to_grey(window.pixels[:, 1].float().sub_(window.pixels[:, 0]))
+        before, after = window.each(pdiff.to_grey).unbind(1)
         # Given longer, a moving edge changes more pixels, so the energy is what grows with time.
         elapsed = window.elapsed[:, 1, None, None, None].sqrt()
-        return change.div_(127.5 * self.options.scale * elapsed)
+        return (after - before).div_(127.5 * self.options.scale * elapsed)
