@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 
 from pdiff.bench import commands, live, scoring, training
-from pdiff.bench.workload import Figure, Workload
+from pdiff.bench.agreement import agreement
+from pdiff.bench.workload import Figure, Models, Workload
 from pdiff.errors import PdiffError, suggest
 
 
@@ -34,6 +35,7 @@ PARTS: dict[str, Callable[[Workload], Iterator[Figure]]] = {
     "ma-pdm": scoring.paper,
     "start-up": commands.start_up,
     "1080p": scoring.full_hd,
+    "agreement": agreement,
     "training": training.paper,
     "waiting": training.waiting,
     "compiled": partial(scoring.paper, compiled=True),
@@ -47,13 +49,13 @@ USUAL = ("fast", "in-memory", "ma-pdm", "start-up")
 
 
 def run_parts(
-    names: Sequence[str], data: Sequence[Path], model: Path | None, device: str | None
+    names: Sequence[str], data: Sequence[Path], models: Models, device: str | None
 ) -> Iterator[Figure]:
     names = list(PARTS) if "all" in names else names or USUAL
     if unknown := [name for name in names if name not in PARTS]:
         raise PdiffError(f"There is no part '{unknown[0]}'. {suggest(unknown[0], PARTS)}")
     with tempfile.TemporaryDirectory(prefix="pdiff-bench-") as scratch:
-        work = Workload(Path(scratch), data, model, device)
+        work = Workload(Path(scratch), data, models, device)
         yield Figure(_hardware(work.device), torch.get_num_threads(), "threads")
         for name in names:
             yield from PARTS[name](work)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,15 +30,22 @@ class Figure(NamedTuple):
     unit: str
 
 
+class Models(NamedTuple):
+    """Trained models that spare a run its own training."""
+
+    fast: Path | None = None
+    reduced: Path | None = None
+
+
 class Workload:
     """Footage and models, each made when it is first needed. `folder` is scratch space."""
 
     def __init__(
-        self, folder: Path, data: Sequence[Path], model: Path | None, device: str | None
+        self, folder: Path, data: Sequence[Path], models: Models, device: str | None
     ) -> None:
         self.folder, self.device = folder, pick_device(device)
         self.on_gpu = self.device.type == "cuda"
-        self._data, self._model = data, model
+        self._data, self._models = data, models
 
     @cached_property
     def videos(self) -> list[Video]:
@@ -54,10 +61,15 @@ class Workload:
 
     @cached_property
     def fast_folder(self) -> Path:
-        if self._model is None:
-            out = self.folder / "fast"
-            train("fast", self.normal, out, overrides=_BRIEF_TRAINING, device=str(self.device))
-        return self._model or out
+        return self._models.fast or self._trained("fast", overrides=_BRIEF_TRAINING)
+
+    @cached_property
+    def reduced_folder(self) -> Path:
+        return self._models.reduced or self._trained("ma-pdm", size="reduced")
+
+    def _trained(self, recipe: str, **options: Any) -> Path:
+        train(recipe, self.normal, self.folder / recipe, device=str(self.device), **options)
+        return self.folder / recipe
 
     def fast(self, overrides: Iterable[str] = ()) -> Detector:
         return Detector.load(self.fast_folder, device=self.device, overrides=overrides)

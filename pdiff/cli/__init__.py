@@ -1,5 +1,7 @@
 """The command line. A command imports what it needs when it runs, so `--help` is instant."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -42,6 +44,7 @@ app.add_typer(plugins.app, name="plugins")
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Collecting torch's objects on the way out takes 0.4 s.
     # Listings hold σ and λ, which a pipe on Windows can't encode.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

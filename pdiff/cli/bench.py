@@ -8,8 +8,8 @@ from typer import Option
 from pdiff.cli import options
 
 _PARTS = (
-    "fast, in-memory, ma-pdm and start-up, which are the default; or 1080p, training, waiting, "
-    "compiled, compiled-training, memory, scaling, watch, soak or all."
+    "fast, in-memory, ma-pdm and start-up, which are the default; or 1080p, agreement, training, "
+    "waiting, compiled, compiled-training, memory, scaling, watch, soak or all."
 )
 
 
@@ -20,6 +20,9 @@ def bench(
     model: Annotated[
         Path | None, Option(help="A trained `fast`. Default: one trained briefly on the footage.")
     ] = None,
+    reduced: Annotated[
+        Path | None, Option(help="A trained reduced `ma-pdm`, for agreement. Default: train one.")
+    ] = None,
     part: Annotated[list[str] | None, Option(help=_PARTS)] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Save the figures as JSON.")] = None,
     device: options.Device = None,
@@ -27,11 +30,12 @@ def bench(
 ) -> None:
     """Measure speed and memory, beside plain MA-PDM in the same run."""
     from pdiff.bench.run import run_parts
+    from pdiff.bench.workload import Models
     from pdiff.files import write_json
 
     figures = []
-    for figure in run_parts(part or (), data or (), model, device):
-        value = f"{figure.value:,.0f}" if figure.value >= 100 else f"{figure.value:.3g}"
+    for figure in run_parts(part or (), data or (), Models(model, reduced), device):
+        value = f"{figure.value:,.0f}" if figure.value >= 100 else f"{figure.value:.4g}"
         print(f"{figure.name:<52}{value:>8} {figure.unit}", flush=True)
         figures.append(figure._asdict())
         if out:

@@ -36,6 +36,15 @@ def test_bench_gives_ratios_to_the_baseline_of_the_same_run(fast_model, incident
     assert figures[name, "x plain MA-PDM"] == pytest.approx(figures[name, "frames/s"] / baseline)
 
 
+def test_bench_ranks_each_tuned_path_against_the_plain_one(cli, normal_footage, tmp_path):
+    pdiff.train("ma-pdm", normal_footage, tmp_path / "model", size="tiny")
+    given = ("--data", normal_footage / "day0.mp4", "--reduced", tmp_path / "model")
+    cli("bench", "--part", "agreement", *given, "--out", tmp_path / "figures.json")
+    figures = {r["name"]: r["value"] for r in json.loads((tmp_path / "figures.json").read_text())}
+    assert figures["reduced ma-pdm in fp32"] > 0.999
+    assert 0.9 < figures["reduced ma-pdm in bf16"] <= 1
+
+
 def test_bench_offers_the_nearest_part(cli):
     with pytest.raises(pdiff.PdiffError, match="Did you mean 'memory'"):
         cli("bench", "--part", "memroy")
