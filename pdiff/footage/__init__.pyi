@@ -11,6 +11,7 @@ from .reader import source_pictures as source_pictures
 from .resizing import Picture as Picture
 from .resizing import Resizer as Resizer
 from .resizing import picture_size as picture_size
+from .resizing import to_luma as to_luma
 from .resizing import to_rgb as to_rgb
 from .video import Video as Video
 from .video import VideoInfo as VideoInfo

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from pdiff.errors import FootageError
 from pdiff.footage.listing import frame_files
 from pdiff.footage.preparation import MAX_SIDE, check_size
-from pdiff.footage.source import NOMINAL_FPS, Slot, Source, span
+from pdiff.footage.source import NOMINAL_FPS, Slot, Source, Wanted, always, span
 
 
 class FrameFolder(Source):
@@ -27,7 +27,7 @@ class FrameFolder(Source):
         self._files = dict(zip(self._places(files), files, strict=True))
         self.frames = max(self._files) + 1
 
-    def read(self, wanted: Callable[[float], bool]) -> Iterator[Slot]:
+    def read(self, wanted: Wanted = always) -> Iterator[Slot]:
         for index in range(self.frames):
             time = index / (self.fps or NOMINAL_FPS)
             file = self._files.get(index)

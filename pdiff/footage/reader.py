@@ -1,6 +1,6 @@
 """Reading a video from start to end."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -62,19 +62,7 @@ class FrameReader:
             say(f"Warning: {problem}")
 
 
-def source_pictures(
-    video: Video, only: Container[int] | None = None
-) -> Iterator[tuple[int, float, np.ndarray | None]]:
-    """Each frame's index, time and full-size RGB picture, which is None if the frame is lost.
-
-    With `only`, frames at other indices are passed over at the least cost.
-    """
-    index = 0
-
-    def wanted(_time: float) -> bool:
-        return only is None or index in only
-
-    for time, picture, _ in video.open().read(wanted):
-        if wanted(time):
-            yield index, time, None if picture is None else to_rgb(picture)
-        index += 1  # `wanted` needs it before the frame is read.
+def source_pictures(video: Video) -> Iterator[tuple[int, float, np.ndarray | None]]:
+    """Each frame's index, time and full-size RGB picture, which is None if the frame is lost."""
+    for index, (time, picture, _) in enumerate(video.open().read()):
+        yield index, time, None if picture is None else to_rgb(picture)

@@ -22,7 +22,7 @@ class _Scalers(threading.local):
     """Setting a scaler up costs more than using it, so each thread keeps its own."""
 
     def __init__(self) -> None:
-        self.whole, self.resized = VideoReformatter(), VideoReformatter()
+        self.whole, self.luma, self.resized = (VideoReformatter() for _ in range(3))
 
 
 _scalers = _Scalers()
@@ -80,6 +80,11 @@ def to_rgb(picture: Picture) -> np.ndarray:
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else pixels
 
 
+def to_luma(frame: VideoFrame) -> np.ndarray:
+    """A decoded frame's brightness at its own size, upright, as uint8 (H, W)."""
+    return _scale(_scalers.luma, frame, *picture_size(frame), channels=1)[..., 0]
+
+
 def _quarter_turns(frame: VideoFrame) -> int:
     return round(frame.rotation / 90) % 4
 
@@ -101,7 +106,8 @@ def _scale(
         threads=1,
     )
     pixels = scaled.to_ndarray().reshape(height, width, channels)
-    return (np.rot90(pixels, turns) if turns else pixels).copy()
+    is_its_own = channels == 3 and not turns  # PyAV has just interleaved the planes.
+    return pixels if is_its_own else np.rot90(pixels, turns).copy()
 
 
 def _as_bytes(array: np.ndarray, name: str) -> np.ndarray:

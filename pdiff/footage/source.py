@@ -11,6 +11,14 @@ NOMINAL_FPS = 25.0
 """Gives times to frames whose rate nobody knows."""
 
 
+Wanted = Callable[[float], bool]
+"""Whether the picture at a time is needed."""
+
+
+def always(time: float) -> bool:
+    return True
+
+
 class Slot(NamedTuple):
     """A frame's place in its source. `picture` is None if it is lost or was not wanted."""
 
@@ -32,7 +40,7 @@ class Source(ABC):
         self.damaged = False
 
     @abstractmethod
-    def read(self, wanted: Callable[[float], bool]) -> Iterator[Slot]:
+    def read(self, wanted: Wanted = always) -> Iterator[Slot]:
         """A slot for every frame, lost or not. Those at times not `wanted` may have no picture."""
 
     def note(self, problem: str, *, damage: bool) -> None:

@@ -55,7 +55,7 @@ class Video:
         from pdiff.footage.resizing import picture_size, to_rgb
 
         source = self.open()
-        pictures = (s.picture for s in source.read(lambda _: True) if s.picture is not None)
+        pictures = (s.picture for s in source.read() if s.picture is not None)
         size, colour = None, False
         for picture in islice(pictures, _PICTURES_TO_PROBE):
             size = size or picture_size(picture)

@@ -4,14 +4,14 @@ Timestamps jump both where frames were lost and where the frame rate varies. A j
 frames only with evidence: packets that gave no picture, or a break in the file nearby.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import av
 from av.video.frame import PictureType
 
 from pdiff.footage.demuxing import Demuxer
-from pdiff.footage.source import Slot, Source, span
+from pdiff.footage.source import Slot, Source, Wanted, always, span
 
 _THREADED_FROM_PIXELS = 640 * 480  # Smaller pictures decode faster than threads hand them over.
 _REORDERING = 16  # How many frames a decoder may hold back.
@@ -24,7 +24,7 @@ class VideoFile(Source):
         with Demuxer(path) as file:
             self.fps, self.frames = file.fps, file.frames()
 
-    def read(self, wanted: Callable[[float], bool]) -> Iterator[Slot]:
+    def read(self, wanted: Wanted = always) -> Iterator[Slot]:
         lost_from: tuple[int, float] | None = None
         with Demuxer(self.path) as file:
             for index, slot in enumerate(_Decoding(file).slots()):

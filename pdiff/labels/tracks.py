@@ -4,18 +4,17 @@ A video's tracks are rows of (track, frame, x_min, y_min, x_max, y_max).
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from pdiff.errors import LabelError
-from pdiff.footage import Video, source_pictures
-from pdiff.footage.listing import VIDEO_SUFFIXES, entries, frame_files
-from pdiff.labels.annotations import LengthError, Timeline
-from pdiff.labels.arrays import load_cells, load_npy
+from pdiff.footage.listing import VIDEO_SUFFIXES, entries
+from pdiff.labels.annotations import Timeline
 from pdiff.labels.formats import AVENUE_ENDING
+from pdiff.labels.masks import read_masks
 from pdiff.labels.matching import blaming
 from pdiff.labels.names import VideoNames
 from pdiff.results.regions import BOX_COLUMNS, read_box
@@ -66,7 +65,7 @@ def tracks_from_masks(folder: Path, videos: Mapping[str, Timeline]) -> dict[str,
             continue
         stem = path.name if path.is_dir() else Path(path.name.replace(AVENUE_ENDING, ".mat")).stem
         if (name := names.find(stem.removesuffix("_gt"))) is not None:
-            tracks[name] = link_components(_checked(path, name, videos[name]))
+            tracks[name] = link_components(read_masks(path, name, videos[name]))
     return tracks
 
 
@@ -98,30 +97,3 @@ def _boxes(mask: np.ndarray) -> np.ndarray:
     stats = cv2.connectedComponentsWithStats(pixels[top : top + height, left : left + width])[2]
     corners = stats[1:, :2] + np.array([left, top])
     return np.hstack([corners, corners + stats[1:, 2:4]]).astype(float)
-
-
-def _checked(path: Path, name: str, timeline: Timeline) -> Iterator[np.ndarray]:
-    count = 0
-    for mask in _masks(path):
-        if mask.ndim != 2:
-            raise LabelError(f"{path} holds no pixel masks: their shape must be (frames, H, W).")
-        if timeline.size not in (None, size := mask.shape[::-1]):
-            raise LabelError(f"The masks {path} are {size}, but '{name}' is {timeline.size}.")
-        count += 1
-        yield mask
-    if count != timeline.frames:
-        raise LengthError(
-            f"{path} has {count:,} masks, but '{name}' has {timeline.frames:,} frames."
-        )
-
-
-def _masks(path: Path) -> Iterator[np.ndarray]:
-    if path.suffix in (".npy", ".mat"):
-        yield from load_npy(path) if path.suffix == ".npy" else load_cells(path, "volLabel")
-        return
-    lossless = path.is_dir() and not any(f.suffix.lower()[:3] == ".jp" for f in frame_files(path))
-    for index, _, picture in source_pictures(Video(path.name, path)):
-        if picture is None:
-            raise LabelError(f"{path}: the mask of frame {index} is missing or unreadable.")
-        red, green, blue = cv2.split(picture)
-        yield cv2.max(cv2.max(red, green), blue) > (0 if lossless else 127)

@@ -93,10 +93,15 @@ def test_a_track_ends_at_a_gap_and_follows_one_branch_of_a_split():
     assert link_components(masks)[:, :3].tolist() == [[0, 0, 0], [1, 1, 0], [0, 1, 20], [2, 3, 20]]
 
 
-@pytest.mark.parametrize("form", ["folder", "video", "array"])
+@pytest.mark.parametrize("form", ["folder", "video", "blue video", "red folder", "array"])
 def test_masks_in_any_form_give_the_same_tracks(tmp_path, form):
     if form == "folder":
         write_frames(tmp_path / "a", [mask // 255 for mask in MASKS])
+    elif form == "red folder":
+        write_frames(tmp_path / "a", [np.dstack([mask, 0 * mask, 0 * mask]) for mask in MASKS])
+    elif form == "blue video":
+        blue = [np.dstack([0 * mask, 0 * mask, mask]) for mask in MASKS]
+        write_video(tmp_path / "a.mp4", blue, pixel_format="yuv444p")
     elif form == "video":
         write_video(tmp_path / "a.mp4", MASKS)
     else:
