@@ -87,7 +87,8 @@ def _layers(corners: Corners, size: int) -> list[_Layer]:
     for offset in distinct:
         members = (offsets == offset).nonzero()[:, 0] if len(distinct) > 1 else slice(None)
         clip, top, left = (values[members] for values in corners)
-        layers.append(_Layer(*divmod(offset, size), members, (clip, top // size, left // size)))
+        down, right = divmod(offset, size)
+        layers.append(_Layer(down, right, members, (clip, top // size, left // size)))
     return layers
 
 

@@ -66,7 +66,7 @@ class Check:
     def _read(self, video: Video) -> Timeline:
         source, times = video.open(), list[float]()
         first_at: dict[tuple[int, int], int] = {}
-        for time, picture, _ in source.read(lambda _: True):
+        for time, picture, _ in source.read():
             if picture is not None:
                 first_at.setdefault(picture_size(picture), len(times))
             times.append(time)

@@ -15,3 +15,4 @@ from .resizing import to_luma as to_luma
 from .resizing import to_rgb as to_rgb
 from .video import Video as Video
 from .video import VideoInfo as VideoInfo
+from .video import stated_frames as stated_frames

@@ -1,6 +1,7 @@
 """A named piece of footage on disk."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -79,6 +80,14 @@ class Video:
         else:
             digest.update(_sample(self.path, _BLOCKS_OF_A_VIDEO))
         return digest.hexdigest()[:32]
+
+
+def stated_frames(videos: Iterable[Video]) -> int | None:
+    """What the headers say, for a progress bar. None if one can't be read."""
+    try:
+        return sum(video.open().frames for video in videos)
+    except FootageError:
+        return None
 
 
 def _sample(path: Path, blocks: int) -> bytes:

@@ -9,13 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdiff.background import prefetched
 from pdiff.console import duration, progress
-from pdiff.footage import Frame, batches
+from pdiff.footage import Frame
 from pdiff.network.card import Calibration, Scale
-from pdiff.recipes.schema import Term
+from pdiff.recipes.schema import ScoreSettings, Term
 from pdiff.scoring.fusion import Fusion, transformed
-from pdiff.scoring.measuring import Measurer
 from pdiff.scoring.runtime import Runtime
 from pdiff.scoring.scorer import Scorer
 
@@ -102,19 +100,17 @@ def describe(calibration: Calibration, wanted: float | None = None) -> str:
 def _fit_scales(
     runtime: Runtime, footage: Sequence[Normal], advance: Callable[[float], None]
 ) -> dict[str, Scale]:
-    peaks = []
+    terms = runtime.network.terms
+    # With no scale, window or filter, a term's part of the score is its own peak.
+    unfused = Fusion(dict.fromkeys(terms, Term()), ScoreSettings(), {})
+    peaks, latest = array("d"), None
     for normal in footage:
-        measurer = Measurer(runtime)
-        for batch in prefetched(batches(normal.read(), runtime.batch)):
-            measurer = Measurer(runtime) if batch[0].fresh else measurer
-            working = [frame for frame in batch if frame.pixels is not None]
-            with runtime.working():
-                if working and (maps := measurer.measure(working)) is not None:
-                    peaks += maps.amax((2, 3)).tolist()
-            advance(len(batch))
-    columns = torch.tensor(peaks, dtype=torch.float64).T
-    terms = runtime.network.terms.items()
-    return {name: _scale(values, term) for (name, term), values in zip(terms, columns, strict=True)}
+        for result in Scorer(runtime, unfused).run(normal.read()):
+            if result.terms is not None and result.terms is not latest:
+                peaks.extend(latest := result.terms)
+            advance(1)
+    columns = torch.from_numpy(np.array(peaks)).view(-1, len(terms)).T
+    return {name: _scale(values, terms[name]) for name, values in zip(terms, columns, strict=True)}
 
 
 def _scale(values: Tensor, term: Term) -> Scale:

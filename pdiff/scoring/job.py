@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pdiff.console import progress, say
 from pdiff.errors import FootageError
-from pdiff.footage import Frame, FrameReader, Picture, Video
+from pdiff.footage import Frame, FrameReader, Picture, Video, stated_frames
 from pdiff.results import Event, RegionsWriter, ScoresWriter, write_events
 from pdiff.scoring.detector import Detector
 from pdiff.scoring.events import Change
@@ -46,11 +46,16 @@ def score_videos(
     with (
         ScoresWriter(out / SCORES, ("raw", *(f"term_{name}" for name in detector.terms))) as scores,
         RegionsWriter(out / REGIONS) as regions,
-        progress("Scoring", _frames_in(videos)) as advance,
+        progress("Scoring", stated_frames(videos)) as advance,
     ):
         try:
-            for video in videos:
-                _VideoJob(detector, video, outcome, recorders).run(scores, regions, advance)
+            # Each job is made a turn early, so that its video is read while another is scored.
+            jobs = (_VideoJob(detector, video, outcome, recorders) for video in videos)
+            job = next(jobs, None)
+            while job:
+                following = next(jobs, None)
+                job.run(scores, regions, advance)
+                job = following
         finally:
             write_events(out / EVENTS, outcome.events)
     return outcome
@@ -61,9 +66,10 @@ class _VideoJob:
         self, detector: Detector, video: Video, outcome: Outcome, recorders: Sequence[MakeRecorder]
     ) -> None:
         self._detector, self._video, self._outcome = detector, video, outcome
-        self._reader = FrameReader(video, detector.preparation, self._show)
+        self._reader = reader = FrameReader(video, detector.preparation, self._show)
         self._tracker = detector.tracker(video.name)
         self._recorders = [make(self._reader) for make in recorders]
+        self._results = detector.scorer(lambda: reader.size).run(reader)
 
     def run(
         self, scores: ScoresWriter, regions: RegionsWriter, advance: Callable[[float], None]
@@ -89,7 +95,7 @@ class _VideoJob:
     ) -> None:
         name, reader = self._video.name, self._reader
         heat, found = None, list[Region]()
-        for result in self._detector.scorer(lambda: reader.size).run(reader):
+        for result in self._results:
             if result.heat is not None and result.heat is not heat:
                 heat, found = result.heat, find_regions(result.heat, reader.size)
             extras = () if result.terms is None else (result.raw, *result.terms.tolist())
@@ -113,11 +119,3 @@ class _VideoJob:
                 recorder.note(change)
             if change.kind == "end":
                 self._outcome.events.append(change.event)
-
-
-def _frames_in(videos: Sequence[Video]) -> int | None:
-    """What the headers say, for the progress bar."""
-    try:
-        return sum(video.open().frames for video in videos)
-    except FootageError:
-        return None

@@ -1,7 +1,6 @@
 """Calibrating a saved model again, on more footage."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 from pdiff.errors import PdiffError
@@ -35,17 +34,25 @@ def normal_videos(detector: Detector, videos: Iterable[Video]) -> list[Normal]:
     seen, footage = set(detector.card.trained_on.values()), []
     for video in videos:
         fingerprint = video.fingerprint()
-        read = partial(_whole_video, detector, video)
+        read = _WholeVideo(detector, video).read
         footage.append(Normal(read, video.open().frames, unseen=fingerprint not in seen))
         seen.add(fingerprint)  # A second copy is no more evidence.
     return footage
 
 
-def _whole_video(detector: Detector, video: Video) -> Iterator[Frame]:
-    reader, run, longest = FrameReader(video, detector.preparation), 0, 0
-    for frame in reader:
-        run = (0 if frame.fresh else run) + (frame.pixels is not None)
-        longest = max(longest, run)
-        yield frame
-    reader.require_intact()
-    detector.require_scored(longest > detector.recipe.footage.history, video.path)
+class _WholeVideo:
+    """A video that is vetted the first time that it is read."""
+
+    def __init__(self, detector: Detector, video: Video) -> None:
+        self._detector, self._video, self._vetted = detector, video, False
+
+    def read(self) -> Iterator[Frame]:
+        detector, run, longest = self._detector, 0, 0
+        for frame in (reader := FrameReader(self._video, detector.preparation)):
+            run = (0 if frame.fresh else run) + (frame.pixels is not None)
+            longest = max(longest, run)
+            yield frame
+        if not self._vetted:
+            reader.require_intact()
+            detector.require_scored(longest > detector.recipe.footage.history, self._video.path)
+            self._vetted = True

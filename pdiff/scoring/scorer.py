@@ -61,8 +61,11 @@ class Scorer:
         return results
 
     def run(self, frames: Iterable[Frame]) -> Iterator[FrameScore]:
-        """Score frames to their end, while another thread makes them."""
-        for batch in prefetched(batches(frames, self._runtime.batch)):
+        """Score frames to their end, while another thread makes them. That one starts at once."""
+        return self._through(prefetched(batches(frames, self._runtime.batch)))
+
+    def _through(self, ready: Iterable[list[Frame]]) -> Iterator[FrameScore]:
+        for batch in ready:
             yield from self.feed(batch)
         yield from self.flush()
 

@@ -60,17 +60,20 @@ class Extent(NamedTuple):
         return self.source_pixels > _PIXELS_DECODED_QUICKLY
 
 
-def forecast(prepared: Prepared, accelerator: Accelerator, steps: int, frames: int) -> Forecast:
-    """Time a trial, and scale it to so many steps on so many frames."""
+def forecast(
+    prepared: Prepared, accelerator: Accelerator, steps: int, frames: int, done: int = 0
+) -> Forecast:
+    """Time a trial, and scale it to what is left of so many steps on so many frames."""
     network, count = prepared.network, accelerator.num_processes
     precision = "fp32" if accelerator.mixed_precision == "no" else accelerator.mixed_precision
     hardware = f"{accelerator.device.type}{f' x {count}' if count > 1 else ''}, {precision}"
     if not prepared.steps:
         return Forecast(1, 0, 0, hardware)
     share = -(-network.recipe.train.batch // count)
-    with stand_ins(network, prepared.store, prepared.source.cached) as seconds_per_frame:
+    slow = prepared.worth_caching(steps, frames)
+    with stand_ins(slow, network, prepared.store, prepared.source.cached) as seconds_per_frame:
         trial = run_trial(network, prepared.source, precision, share)
-    training = trial.seconds_per_clip * share * steps
+    training = trial.seconds_per_clip * share * (steps - done)
     return Forecast(trial.micro_batch, training, seconds_per_frame * frames, hardware)
 
 

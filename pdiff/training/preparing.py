@@ -41,10 +41,14 @@ class Prepared:
         by_epochs = math.ceil(settings.epochs * clips / settings.batch)
         return by_epochs if settings.steps is None else settings.steps
 
+    def worth_caching(self, steps: int, frames: int) -> list[Signal]:
+        """The slow signals, unless the run is too short to read each frame once."""
+        reads = steps * self.network.recipe.train.batch * self.network.setup.history
+        return [signal for signal in self.network.parts(Signal) if signal.cached and reads > frames]
+
     def cache_signals(self) -> None:
-        for signal in self.network.parts(Signal):
-            if signal.cached:
-                self.source.cached[signal] = cached_signal(signal, self.network, self.store)
+        for signal in self.worth_caching(self.steps, len(self.store)):
+            self.source.cached[signal] = cached_signal(signal, self.network, self.store)
 
     def summary(self) -> str:
         setup, held = self.network.setup, sum(map(len, self.split.held_back))

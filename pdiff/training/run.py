@@ -115,7 +115,7 @@ def _learn(
     prepared: Prepared, accelerator: Accelerator, checkpoints: Checkpoints, first_step: int
 ) -> None:
     steps = prepared.steps
-    expected = forecast(prepared, accelerator, steps - first_step, len(prepared.store))
+    expected = forecast(prepared, accelerator, steps, len(prepared.store), first_step)
     _tell(str(expected))
     prepared.cache_signals()
     trainer = Trainer(prepared.network, prepared.source, accelerator, steps, expected.micro_batch)

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ from pdiff.network.network import Network
 from pdiff.training.store import FrameStore, RowFile
 
 _BATCH = 16
+_QUICK_SECONDS = 0.1
 
 
 def cache_folder() -> Path:
@@ -40,25 +42,34 @@ def cached_signal(signal: Signal, network: Network, store: FrameStore) -> RowFil
 
 
 @contextmanager
-def stand_ins(network: Network, store: FrameStore, files: dict[Signal, RowFile]) -> Iterator[float]:
-    """Let one frame's value stand for each cache that `files` lacks, so that steps can be timed.
+def stand_ins(
+    signals: Sequence[Signal], network: Network, store: FrameStore, files: dict[Signal, RowFile]
+) -> Iterator[float]:
+    """Let one frame's value stand for each signal's cache in `files`, so that steps can be timed.
 
     Yields the seconds a frame that filling those not yet on disk would take.
     """
-    lacking = [signal for signal in network.parts(Signal) if signal.cached and signal not in files]
-    stretch, seconds = max(store.stretches(), key=len), 0.0
-    for signal in lacking:
-        # The first call pays for start-up, so it is the second that is timed.
-        for _ in range(2):
-            started = time.monotonic()
-            files[signal] = _Repeated(_values(signal, network, store, stretch[: signal.span])[0])
-        if not _path(signal, network, store).exists():
-            seconds += time.monotonic() - started
+    seconds = 0.0
+    for signal in signals:
+        value, seconds_a_frame = _trial(signal, network, store)
+        files[signal] = _Repeated(value)
+        seconds += 0 if _path(signal, network, store).exists() else seconds_a_frame
     try:
         yield seconds
     finally:
-        for signal in lacking:
+        for signal in signals:
             del files[signal]
+
+
+def _trial(signal: Signal, network: Network, store: FrameStore) -> tuple[np.ndarray, float]:
+    """The first call pays for start-up. A quick signal is then timed on a whole batch."""
+    stretch, seconds = max(store.stretches(), key=len), math.inf
+    for _ in range(3):
+        count = _BATCH if seconds < _QUICK_SECONDS else 1
+        started = time.monotonic()
+        values = _values(signal, network, store, stretch[: signal.span - 1 + count])
+        seconds = min(seconds, (time.monotonic() - started) / len(values))
+    return values[0], seconds
 
 
 class _Repeated(RowFile):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -15,7 +15,7 @@ from pdiff.background import prefetched
 from pdiff.console import progress
 from pdiff.errors import FootageError
 from pdiff.files import replacing
-from pdiff.footage import Frame, FrameReader, Preparation, Video, batches
+from pdiff.footage import Frame, FrameReader, Preparation, Video, batches, stated_frames
 
 _ROW = np.dtype(
     [("index", "i8"), ("time", "f8"), ("elapsed", "f4"), ("fresh", "?"), ("activity", "f4")]
@@ -103,10 +103,10 @@ def _decode(
     file: BinaryIO,
 ) -> np.ndarray:
     tables = []
-    with progress("Decoding videos", len(videos)) as advance:
+    with progress("Decoding", stated_frames(videos)) as advance:
         for video in videos:
             reader = FrameReader(video, preparation)
-            tables.append(np.fromiter(islice(_write_frames(reader, file), excerpt), _ROW))
+            tables.append(np.fromiter(islice(_write_frames(reader, file, advance), excerpt), _ROW))
             reader.require_intact()
             longest = max(map(len, _stretches(tables[-1])), default=0)
             if longest <= history and len(tables[-1]) != excerpt:
@@ -114,13 +114,15 @@ def _decode(
                     f"{video.path} is too short: the recipe needs more than {history} working "
                     "frames in a row."
                 )
-            advance(1)
     return np.concatenate(tables)
 
 
-def _write_frames(reader: FrameReader, file: BinaryIO) -> Iterator[tuple[float, ...]]:
+def _write_frames(
+    reader: FrameReader, file: BinaryIO, advance: Callable[[float], None]
+) -> Iterator[tuple[float, ...]]:
     before = None
     for batch in prefetched(batches(reader, 32)):
+        advance(len(batch))
         for frame in batch:
             if frame.pixels is None:
                 continue

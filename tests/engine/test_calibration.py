@@ -7,6 +7,7 @@ import pdiff
 from pdiff.demo.scene import film, record, walkers
 from pdiff.scoring.calibration import describe
 from pdiff.training.holdout import split_footage
+from videos import write_frames
 
 
 @pytest.fixture
@@ -61,3 +62,11 @@ def test_bad_footage_leaves_the_model_as_it_was(model, tmp_path):
     with pytest.raises(pdiff.FootageError, match=r"blink\.mp4 is too short"):
         pdiff.calibrate(model, usual(tmp_path / "blink.mp4", 0.3, 0))
     assert (model / "model.json").read_text() == card
+
+
+def test_a_gap_in_the_footage_is_told_once(model, tmp_path, capsys):
+    folder = write_frames(tmp_path / "frames", film(walkers(3, 0), 3))
+    sorted(folder.iterdir())[15].unlink()
+    capsys.readouterr()
+    pdiff.calibrate(model, folder, fps=10)
+    assert capsys.readouterr().err.count("a gap between") == 1

@@ -219,11 +219,9 @@ def test_fingerprints_follow_content_alone(tmp_path):
     assert not {Video("a", path).fingerprint() for path in edited} & set(before)
 
 
-def test_chosen_source_pictures(tmp_path):
+def test_source_pictures_are_whole_and_in_order(tmp_path):
     pictures = list(numbered_frames(9))
     for path in (write_frames(tmp_path / "a", pictures), write_video(tmp_path / "a.mp4", pictures)):
-        found = list(source_pictures(Video("a", path), only={2, 7}))
-        assert [(index, number_shown(rgb), rgb.shape) for index, _, rgb in found] == [
-            (2, 2, (48, 80, 3)),
-            (7, 7, (48, 80, 3)),
-        ]
+        found = source_pictures(Video("a", path))
+        shown = [(index, number_shown(rgb), rgb.shape) for index, _, rgb in found]
+        assert shown == [(index, index, (48, 80, 3)) for index in range(9)]

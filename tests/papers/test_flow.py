@@ -1,6 +1,7 @@
 """Flow conditions, and the untrained baselines."""
 
 import shutil
+import traceback
 
 import av
 import numpy as np
@@ -97,7 +98,13 @@ def test_raft_never_runs_on_random_weights(tmp_path, monkeypatch):
 def test_training_works_out_each_pair_s_flow_once(tmp_path, monkeypatch):
     pairs, flow = [], DISFlow.flow
     monkeypatch.setenv("PDIFF_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(DISFlow, "flow", lambda s, a, b: pairs.append(len(a)) or flow(s, a, b))
+
+    def counted(condition, before, after):
+        is_timing_trial = any(frame.name == "_trial" for frame in traceback.extract_stack())
+        pairs.append(0 if is_timing_trial else len(before))
+        return flow(condition, before, after)
+
+    monkeypatch.setattr(DISFlow, "flow", counted)
 
     def pairs_in_training(seed=0, **changes):
         video = write_video(tmp_path / "v.mp4", [texture(32, (i, 0), seed) for i in range(100)])

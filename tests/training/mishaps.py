@@ -8,6 +8,7 @@ import resource
 import signal
 import sys
 import time
+import traceback
 from pathlib import Path
 
 import torch
@@ -44,8 +45,8 @@ class Slow(pdiff.Condition):
         gain: float = 1
 
     def prepare(self, window):
-        scoring, on_trial = torch.is_inference_mode_enabled(), len(window.frames) == 1
-        if not (scoring or on_trial):
+        callers = {frame.name for frame in traceback.extract_stack()}
+        if not (torch.is_inference_mode_enabled() or callers & {"shape", "_trial"}):
             with Path(os.environ["TALLY"]).open("a") as tally:
                 tally.write("." * len(window.frames))
         return window.frames[:, -1] * self.options.gain

@@ -87,6 +87,7 @@ def launch_twice(folders, *arguments, ok=True, **variables):
 
 def test_two_launchers_fill_the_cache_once_and_one_writes(normal_footage, tmp_path):
     slow = ["--plugin", HERE / "mishaps.py", "--set", "models.pixels.conditions.slow=slow"]
+    slow += ["--set", "train.steps=8"]
     sets = ["--set", "train.precision=bf16", "--set", "train.trackers=[tensorboard]"]
     variables = {"TALLY": tmp_path / "tally", "PDIFF_CACHE": tmp_path / "cache"}
     main, other = launch_twice([tmp_path] * 2, "--data", normal_footage, *slow, *sets, **variables)

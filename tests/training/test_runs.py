@@ -14,7 +14,7 @@ from pdiff.training import forecast, run, signal_cache, store
 from pdiff.training.trainer import Trainer
 from videos import numbered_frames, write_video
 
-SLOW = {"models.pixels.conditions.slow": "slow"}
+SLOW = {"models.pixels.conditions.slow": "slow", "train.steps": 8}
 MODEL_FILES = ("model.json", "recipe.yaml", "weights.safetensors")
 
 
@@ -167,6 +167,12 @@ def test_a_cache_serves_until_its_options_change(slow_signal, normal_footage, tm
     assert frames_cached("again", {}) == 0
     assert model_in(tmp_path / "again") == model_in(tmp_path / "first")
     assert frames_cached("other", {"models.pixels.conditions.slow.gain": 2}) == 120
+
+
+def test_a_run_too_short_to_repay_a_cache_makes_none(slow_signal, normal_footage, tmp_path, capsys):
+    train(normal_footage, tmp_path / "model", SLOW | {"train.steps": 2})
+    assert not (tmp_path / "cache").exists()
+    assert "cache" not in capsys.readouterr().err
 
 
 def test_a_dry_run_tells_and_writes_nothing(normal_footage, tmp_path, monkeypatch, cli):
