@@ -15,7 +15,7 @@ from pdiff.core.interfaces import Model
 from pdiff.core.registry import registry
 from pdiff.errors import ModelError, RecipeError
 from pdiff.network.card import Card
-from pdiff.network.folder import require_vacant, save_model
+from pdiff.network.folder import fill, require_vacant, save_model
 from pdiff.network.network import Network
 from pdiff.network.sizing import preparation_for
 from pdiff.recipes import Recipe
@@ -86,8 +86,4 @@ def _fill(model: Model, weights: Mapping[str, Tensor]) -> None:
     for name, tensor in weights.items():
         if not tensor.isfinite().all():
             raise ModelError(f"the weight '{name}' is not finite.")
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        reason = str(error).splitlines()[1].strip()[:200]
-        raise ModelError(f"its weights don't fit its settings. {reason}") from error
+    fill(model, weights, "its weights don't fit its settings")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from pdiff.cli import options
 
@@ -48,5 +48,9 @@ def demo(
 ) -> None:
     """Generate a scene, learn it, and find the anomalies in it."""
     from pdiff.demo.run import run_demo
+    from pdiff.training.interrupts import Interrupted
 
-    print(run_demo(out, device))
+    try:
+        print(run_demo(out, device))
+    except Interrupted:  # Its advice, to resume, is for `train`.
+        raise Exit(130) from None

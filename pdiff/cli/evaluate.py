@@ -38,7 +38,7 @@ def evaluate(
     report: Annotated[bool, Option(help="With a model, write the HTML report.")] = True,
     ignore: options.Ignores = None,
     fps: options.Fps = None,
-    sets: options.Sets = None,
+    sets: options.ScoringSets = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
@@ -54,8 +54,10 @@ def evaluate(
     from pdiff.evaluation.protocols import find_protocol
     from pdiff.evaluation.summary import summarise
     from pdiff.evaluation.truth import GroundTruth
+    from pdiff.results.folder import METRICS, SCORES, require_replaceable
 
     find_protocol(protocol)
+    require_replaceable(out, [METRICS])
     truth = GroundTruth(labels, data, masks=masks, tracks=tracks, fps=fps)
     ok = True
     if model:
@@ -77,7 +79,7 @@ def evaluate(
         # Our own scorer leaves a gap only where the footage has one.
         ok, allow_gaps = outcome.ok, True
     metrics = evaluate_against(
-        scores or out / "scores.csv", truth, protocol, out=out, allow_gaps=allow_gaps
+        scores or out / SCORES, truth, protocol, out=out, allow_gaps=allow_gaps
     )
     print(summarise(metrics))
     print(f"Written    metrics.json, roc.png and timelines.png in {out}")

@@ -11,7 +11,7 @@ from pdiff.cli import options
 def export(
     model: options.ModelFolder,
     out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")],
-    sets: options.Sets = None,
+    sets: options.ScoringSets = None,
     plugins: options.Plugins = None,
     overwrite: options.Overwrite = False,
 ) -> None:

@@ -35,6 +35,10 @@ Sets = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change the recipe, as in train.steps=500."),
 ]
+ScoringSets = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change how it scores, as in score.smoothing=2."),
+]
 Size = Annotated[str | None, Option(help="One of the recipe's sizes, such as reduced or tiny.")]
 Fps = Annotated[float | None, Option(help="The frame rate of folders of frames.")]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: a GPU if there is one.")]

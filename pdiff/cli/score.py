@@ -24,13 +24,17 @@ def score(
     ignore: options.Ignores = None,
     fps: options.Fps = None,
     maps: Annotated[bool, Option("--maps", help="Save heat maps in DIR/maps.")] = False,
-    sets: options.Sets = None,
+    sets: options.ScoringSets = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
     """Score every frame of some footage, and list its events."""
+    from pdiff.console import counted
     from pdiff.footage import find_videos
+    from pdiff.network.folder import read_card
+    from pdiff.results.folder import EVENTS
 
+    read_card(model)  # First, so that swapped arguments are blamed on the model.
     outcome = score_into(
         model,
         find_videos(videos, split="test", fps=fps),
@@ -43,8 +47,7 @@ def score(
     )
     if not outcome.is_main:
         return  # Were it to fail first, the launcher would stop the one that is still writing.
-    events = f"{len(outcome.events):,} event{'' if len(outcome.events) == 1 else 's'}"
-    print(f"{events} in {outcome.frames:,} frames: {out / 'events.json'}")
+    print(f"{counted(len(outcome.events), 'event')} in {outcome.frames:,} frames: {out / EVENTS}")
     if outcome.page:
         print(f"Report: {outcome.page}")
     if not outcome.ok:

@@ -62,15 +62,23 @@ def calibrate(
     false_alarms_per_hour: Annotated[
         float | None, Option(help="The rate to allow. Default: the least that the footage backs.")
     ] = None,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Forget the training footage, and measure the scales again.")
+    ] = False,
     fps: options.Fps = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """Set a model's threshold again from normal footage."""
+    """Set a model's threshold from more normal footage."""
     from pdiff.scoring import recalibration
-    from pdiff.scoring.calibration import describe
+    from pdiff.scoring.promises import describe
 
     calibration = recalibration.calibrate(
-        model, data, false_alarms_per_hour=false_alarms_per_hour, fps=fps, device=device
+        model,
+        data,
+        false_alarms_per_hour=false_alarms_per_hour,
+        afresh=afresh,
+        fps=fps,
+        device=device,
     )
     print(describe(calibration, false_alarms_per_hour))

@@ -51,7 +51,7 @@ def watch(
     ] = 10,
     covered_after: Annotated[float, Option(help="Seconds with no detail that mean covered.")] = 2,
     fps: options.Fps = None,
-    sets: options.Sets = None,
+    sets: options.ScoringSets = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:

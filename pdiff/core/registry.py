@@ -118,7 +118,9 @@ def explain(error: BaseException) -> str:
 
 def _clash(entries: list[Entry]) -> str:
     component, origins = entries[0].component, " and by ".join(e.origin for e in entries)
-    return f"the {component.kind} '{component.name}' is registered by {origins}. Rename one."
+    from_a_file = any(entry.origin.endswith(".py") for entry in entries)
+    advice = "Rename one, or leave out --plugin." if from_a_file else "Rename one."
+    return f"the {component.kind} '{component.name}' is registered by {origins}. {advice}"
 
 
 def _components_of(plugin: object) -> list[type[Component]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pdiff.console import duration, progress
+from pdiff.console import counted, duration, progress
 from pdiff.errors import PdiffError
 from pdiff.footage import Video, find_videos, picture_size
 from pdiff.footage.dataset import Dataset, dataset_at
@@ -59,7 +59,7 @@ class Check:
                 advance(1)
         frames = sum(timeline.frames for timeline in timelines.values())
         length = f", {duration(seconds)}" if seconds else ""
-        self.lines.append(f"{title:<11}{len(videos):,} videos, {frames:,} frames{length}")
+        self.lines.append(f"{title:<11}{counted(len(videos), 'video')}, {frames:,} frames{length}")
         self.lines += [f"{'':<11}{count:,} at {kind}" for kind, count in kinds.most_common()]
         return timelines
 
@@ -86,11 +86,13 @@ class Check:
         flags = labels.fit(timelines)
         anomalous = sum(int(video.sum()) for video in flags.values())
         frames = sum(timeline.frames for timeline in timelines.values())
+        unlabelled = counted(len(timelines) - len(flags), "video")
         self.lines += [
             f"Labels     {anomalous:,} of {frames:,} frames anomalous, from {labels.path}",
-            f"{'':<11}{len(timelines) - len(flags):,} videos without labels taken as normal",
+            f"{'':<11}{unlabelled} without labels taken as normal",
         ]
         if anomalous in (0, frames):
             self.problems.append(f"{labels.path} gives one class only, so AUC is undefined.")
         if dataset and (masks := dataset.masks()):
-            self.lines.append(f"Masks      {len(tracks_from_masks(masks, timelines)):,} videos")
+            masked = tracks_from_masks(masks, timelines)
+            self.lines.append(f"Masks      {counted(len(masked), 'video')}")

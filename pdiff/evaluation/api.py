@@ -11,6 +11,7 @@ from pdiff.errors import LabelError
 from pdiff.evaluation.judge import Judge
 from pdiff.evaluation.truth import GroundTruth
 from pdiff.results import VideoScores, read_scores
+from pdiff.results.folder import METRICS, REGIONS, SCORES, is_ours, require_replaceable
 
 Scores = str | Path | Mapping[str, ArrayLike]
 
@@ -42,10 +43,13 @@ def evaluate(
 def evaluate_against(
     scores: Scores, truth: GroundTruth, protocol: str, *, out: Path | None, allow_gaps: bool
 ) -> dict[str, Any]:
+    if out is not None:
+        require_replaceable(out, [METRICS])
+        _require_same_run(scores, out)
     # A CSV of another name may share a folder with regions and events that are not its own.
-    own_folder = not isinstance(scores, Mapping) and Path(scores).name == "scores.csv"
+    own_folder = not isinstance(scores, Mapping) and Path(scores).name == SCORES
     beside = Path(str(scores)).parent if own_folder else None
-    if truth.asked_for and not (beside and (beside / "regions.csv").exists()):
+    if truth.asked_for and not (beside and (beside / REGIONS).exists()):
         raise LabelError("Masks and tracks need a regions.csv beside a file named scores.csv.")
     judge = Judge(_load(scores), truth, protocol, allow_gaps=allow_gaps)
     metrics = judge.metrics(beside)
@@ -66,6 +70,13 @@ def micro_auc(
     """The headline figure alone, after the same checks as `evaluate`."""
     truth = GroundTruth(_path(labels), _path(data), fps=fps)
     return Judge(_load(scores), truth, protocol, allow_gaps=allow_gaps).frames.micro_auc()
+
+
+def _require_same_run(scores: Scores, out: Path) -> None:
+    """Metrics beside a run's scores and report would pass for that run's."""
+    own = out / SCORES
+    if is_ours(own) and (isinstance(scores, Mapping) or Path(scores).resolve() != own.resolve()):
+        raise LabelError(f"{out} holds the results of other scores. Choose another --out.")
 
 
 def _path(given: str | Path | None) -> Path | None:

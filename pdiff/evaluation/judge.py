@@ -19,6 +19,7 @@ from pdiff.files import write_json
 from pdiff.labels.matching import blaming
 from pdiff.labels.names import VideoNames
 from pdiff.results import Event, VideoScores, read_events, read_regions
+from pdiff.results.folder import EVENTS, METRICS, REGIONS
 
 
 class Judge:
@@ -62,9 +63,9 @@ class Judge:
                 "anomalous_frames": sum(int(flags.sum()) for flags in self._labels.values()),
             },
         }
-        if beside and (file := beside / "regions.csv").exists():
+        if beside and (file := beside / REGIONS).exists():
             self._add_regions(metrics, file)
-        if beside and (file := beside / "events.json").exists():
+        if beside and (file := beside / EVENTS).exists():
             metrics["events"] = self._events(file, read_events(file))
         own = (None if math.isnan(auc) else auc for auc in aucs.tolist())
         return metrics | {"video_auc": dict(zip(self._labels, own, strict=True))}
@@ -72,7 +73,7 @@ class Judge:
     def write(self, metrics: dict[str, Any], out: Path) -> None:
         from pdiff.evaluation.plots import plot_roc, plot_timelines
 
-        write_json(out / "metrics.json", metrics)
+        write_json(out / METRICS, metrics)
         title = f"Micro AUC {metrics['micro_auc']:.4f} ({self._name} protocol)"
         plot_roc(out / "roc.png", *self.frames.roc(), title)
         plot_timelines(out, self._scores, self._labels)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pdiff.console import counted
 from pdiff.evaluation.protocols import PROTOCOLS
 
 _TITLES = {
@@ -42,8 +43,8 @@ def _basis(m: dict[str, Any]) -> Iterator[str]:
     )
     if regions := m.get("regions"):
         yield (
-            f"Regions    {regions['regions']:,} in {regions['tracks']:,} tracks, over "
-            f"{regions['videos']:,} videos ({regions['truth']})"
+            f"Regions    {regions['regions']:,} in {counted(regions['tracks'], 'track')}, over "
+            f"{counted(regions['videos'], 'video')} ({regions['truth']})"
         )
 
 

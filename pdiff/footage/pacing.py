@@ -9,6 +9,8 @@ _DUE = 0.78
 _GAP = 2.5
 _SLOW = 2.05  # Half the working rate, with room for rounded timestamps.
 _SLOW_STEPS_TO_REFUSE = 8
+FRAMES_TO_VET = 20
+"""By then a camera that is too slow has been refused."""
 
 
 class Tick(NamedTuple):

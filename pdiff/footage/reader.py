@@ -29,6 +29,8 @@ class FrameReader:
         """Damage and gaps, each with its file and place."""
         self.damaged = False
         """Whether one of the problems should fail the run."""
+        self.longest_run = 0
+        """The most working frames that have come with no gap between."""
 
     def __iter__(self) -> Iterator[Frame]:
         source = self.video.open()
@@ -38,7 +40,9 @@ class FrameReader:
                 "Give it with --fps."
             )
         preparer = Preparer(self.preparation, str(self.video.path))
-        self.size, self.problems = (0, 0), source.problems
+        self.size, self.problems, run = (0, 0), source.problems, 0
+        if self.preparation.resize == "area":
+            source.averaged_to = max(self.preparation.width, self.preparation.height)
         for index, (time, picture, lost) in enumerate(source.read(preparer.pacer.due)):
             self.damaged = source.damaged
             if picture is None:
@@ -47,8 +51,11 @@ class FrameReader:
             if self.size == (0, 0):
                 self.size = picture_size(picture)
             frame = preparer.push(picture, index, time)
-            if self._show and frame.pixels is not None:
-                self._show(frame, picture)
+            if frame.pixels is not None:
+                run = 1 if frame.fresh else run + 1
+                self.longest_run = max(self.longest_run, run)
+                if self._show:
+                    self._show(frame, picture)
             yield frame
         self.damaged = source.damaged
         if self.size == (0, 0):

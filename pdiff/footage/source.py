@@ -33,6 +33,8 @@ class Source(ABC):
     fps: float | None
     frames: int
     """How many frames it claims to have."""
+    averaged_to: int | None = None
+    """Set it to the longest side that pictures will be averaged down to, to spare finer work."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

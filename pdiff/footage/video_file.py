@@ -14,6 +14,7 @@ from pdiff.footage.demuxing import Demuxer
 from pdiff.footage.source import Slot, Source, Wanted, always, span
 
 _THREADED_FROM_PIXELS = 640 * 480  # Smaller pictures decode faster than threads hand them over.
+_HIDES_BLOCK_EDGES = 7  # Shrinking by this much smooths them as the decoder would have.
 _REORDERING = 16  # How many frames a decoder may hold back.
 _LONGEST_LOSS = 1_000_000  # Frames. A longer jump is a broken timestamp.
 
@@ -27,6 +28,9 @@ class VideoFile(Source):
     def read(self, wanted: Wanted = always) -> Iterator[Slot]:
         lost_from: tuple[int, float] | None = None
         with Demuxer(self.path) as file:
+            if self.averaged_to and file.stream.width >= _HIDES_BLOCK_EDGES * self.averaged_to:
+                # Errors in B-frames die out within a few frames. In others they would build up.
+                file.stream.codec_context.options = {"skip_loop_filter": "bidir"}
             for index, slot in enumerate(_Decoding(file).slots()):
                 if slot.lost:
                     lost_from = lost_from or (index, slot.time)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from typing import TypeVar
 
+from pdiff.console import counted
 from pdiff.errors import LabelError, suggest
 from pdiff.footage.listing import VIDEO_SUFFIXES
 
@@ -42,8 +43,9 @@ class VideoNames:
             return name
         advice = suggest(given, self._parts)
         raise LabelError(
-            f"{given!r} is not among the {len(self._parts):,} videos being evaluated. "
+            f"{given!r} is not among the {counted(len(self._parts), 'video')} being evaluated. "
             + (advice if len(advice) < 300 else f"They are named like '{next(iter(self._parts))}'.")
+            + " If it is another video, add it or remove its rows."
         )
 
     def rekey(self, by_name: Mapping[str, T]) -> dict[str, T]:

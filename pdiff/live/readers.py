@@ -10,6 +10,7 @@ import av
 
 from pdiff.errors import FootageError
 from pdiff.footage import Frame, FrameReader, Picture, Preparation, Preparer, Video, picture_size
+from pdiff.footage.pacing import FRAMES_TO_VET
 from pdiff.footage.recording import snapshot
 from pdiff.live.connection import Connection
 from pdiff.live.inbox import Arrival, Break, Inbox, afresh
@@ -17,7 +18,6 @@ from pdiff.live.settings import WatchSettings
 from pdiff.live.sources import LiveSource
 
 _FIRST_RETRY = 0.5
-_FRAMES_TO_VET = 20  # By then a camera that is too slow has been refused.
 _SETTLED = 10.0
 """A connection that lasted this many seconds earns a quick retry."""
 
@@ -130,7 +130,7 @@ class LiveReader(Reader):
                     frame = afresh(frame) if gap else frame
                     size, gap = picture_size(shot.picture), False
                 self._put(frame, size, shot.picture)
-                self._has_worked |= count > _FRAMES_TO_VET
+                self._has_worked |= count > FRAMES_TO_VET
 
 
 def _explained(error: Exception) -> str:

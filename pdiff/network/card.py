@@ -14,10 +14,23 @@ class Scale(BaseModel):
     spread: float = 1.0
 
 
+class Baseline(BaseModel):
+    """How the footage that set the scales scored."""
+
+    seconds: float
+    middle: float
+    """Its median score."""
+    peaks: list[float]
+    """The highest score in each of its worst few seconds, highest first."""
+
+
 class Calibration(BaseModel):
     """What normal footage says of the score."""
 
     scales: dict[str, Scale] = {}
+    baseline: Baseline | None = None
+    highest: float | None = None
+    """The highest score of any normal footage."""
     threshold: float | None = None
     """An event starts above this score."""
     release: float | None = None

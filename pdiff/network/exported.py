@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from pdiff.core.condition import Guidance
+from pdiff.core.nesting import leaves
 from pdiff.core.part import Part
 from pdiff.errors import ModelError
 from pdiff.network.network import Network
@@ -60,18 +61,6 @@ def fingerprint(stage: Part) -> str:
     for tensor in stage.state_dict().values():
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()[:32]
-
-
-def leaves(value: Any, name: str = "") -> dict[str, Any]:
-    """What nested dictionaries and tuples hold, under names such as `guidance.0.channels`."""
-    if not isinstance(value, dict | tuple | list):
-        return {name: value}
-    keys = value if isinstance(value, dict) else getattr(value, "_fields", range(len(value)))
-    items = value.values() if isinstance(value, dict) else value
-    found: dict[str, Any] = {}
-    for key, item in zip(keys, items, strict=True):
-        found |= leaves(item, f"{name}.{key}" if name else str(key))
-    return found
 
 
 def split_arguments(stage: Part, arguments: tuple) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -8,10 +8,10 @@ import safetensors.torch
 import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
 from pdiff.core.registry import registry
-from pdiff.errors import ModelError, PluginError
+from pdiff.errors import ModelError, PluginError, RecipeError
 from pdiff.files import replacing, write_json
 from pdiff.network.card import FORMAT, Card
 from pdiff.network.network import Network
@@ -57,16 +57,38 @@ def save_card(folder: Path, card: Card) -> None:
 def load_model(folder: Path, overrides: Overrides = ()) -> tuple[Network, Card]:
     card = read_card(folder)
     _require_plugins(folder, card)
+    saved, changed = load_recipe(folder / RECIPE), load_recipe(folder / RECIPE, overrides)
     with torch.random.fork_rng(devices=[]):
-        network = Network(load_recipe(folder / RECIPE, overrides), card.preparation, card.cameras)
+        network = Network(changed, card.preparation, card.cameras)
+        if changed != saved:
+            _require_same_training(Network(saved, card.preparation, card.cameras), network)
     try:
-        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        weights = safetensors.torch.load_file(folder / WEIGHTS)
     except SafetensorError as error:
         raise ModelError(f"{folder / WEIGHTS} is damaged: {error}") from error
-    except RuntimeError as error:
-        reason = str(error).splitlines()[1].strip()[:200]
-        raise ModelError(f"{folder / WEIGHTS} doesn't fit the recipe: {reason}") from error
+    fill(network, weights, f"{folder / WEIGHTS} doesn't fit the recipe")
     return network.eval(), card
+
+
+def fill(module: nn.Module, weights: Mapping[str, Tensor], if_not: str) -> None:
+    """Load a whole state. `if_not` opens the message of one that doesn't fit."""
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ModelError(f"{if_not}: {str(error).splitlines()[1].strip()[:200]}") from error
+
+
+def _require_same_training(saved: Network, changed: Network) -> None:
+    """Such changes would be ignored, or would run weights in a way that they never learned."""
+    for section in ("footage", "train", "calibration"):
+        if getattr(saved.recipe, section) != getattr(changed.recipe, section):
+            raise RecipeError(f"--set can't change '{section}' in a trained model. Train again.")
+    for before, now in zip(saved.learned_stages(), changed.learned_stages(), strict=False):
+        if before.options != now.options:
+            raise RecipeError(
+                f"--set can't change the {before.kind} '{before.name}', which has learned with "
+                "other options. Train again."
+            )
 
 
 def read_card(folder: Path) -> Card:

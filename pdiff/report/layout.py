@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pdiff.footage.listing import NOT_FOOTAGE
+from pdiff.results.folder import PAGE
 
-PAGE, FILES = "report.html", "report_files"
+FILES = "report_files"
 METRICS = "metrics.js"
 _OURS = re.compile(r"[0-9a-f]{16}(-\d+)?\.(mp4|jpg|js|json)")
 

@@ -9,8 +9,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from pdiff.files import write_text
-from pdiff.report.layout import FILES, METRICS, PAGE, video_key, write_call
+from pdiff.report.layout import FILES, METRICS, video_key, write_call
 from pdiff.report.overlay import TILE
+from pdiff.results.folder import PAGE
 
 
 def write_page(out: Path, names: Iterable[str], *, model: str, threshold: float | None) -> Path:

@@ -1,8 +1,6 @@
 """Scoring videos into a folder that holds this run's results, its report, and nothing stale."""
 
-import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +11,20 @@ from pdiff.processes import is_main_process, launched_count
 from pdiff.report.layout import make_files_folder, remove_report
 from pdiff.report.page import write_page
 from pdiff.report.preview import Preview
+from pdiff.results.folder import (
+    EVENTS,
+    PAGE,
+    REGIONS,
+    SCORES,
+    remove_evaluation,
+    require_replaceable,
+)
 from pdiff.scoring.detector import Detector
 from pdiff.scoring.heat_files import HeatWriter, remove_heat
 from pdiff.scoring.job import Outcome, score_videos
 from pdiff.scoring.recorder import MakeRecorder
 from pdiff.scoring.sharing import score_across_processes
+from pdiff.scoring.vetting import require_any_usable
 
 _MAPS = "maps"
 
@@ -34,9 +41,12 @@ def score_and_report(
 ) -> Outcome:
     """Write what `pdiff score` writes. `labels` has a flag for each frame of each video."""
     out, several = Path(out), launched_count() > 1
-    detector.scorer(lambda: (0, 0))  # A model that can't score must not cost the earlier results.
+    require_replaceable(out, [SCORES, REGIONS, EVENTS, *[PAGE] * report])
+    require_any_usable(detector, videos)  # A mistake must not cost the earlier results.
     if is_main_process():
-        _remove_stale(out)
+        remove_report(out)
+        remove_heat(out / _MAPS)
+        remove_evaluation(out)
     if several:
         from accelerate import PartialState
 
@@ -51,14 +61,3 @@ def score_and_report(
         names = (video.name for video in videos)
         outcome.page = write_page(out, names, model=model_name, threshold=detector.threshold)
     return outcome
-
-
-def _remove_stale(out: Path) -> None:
-    remove_report(out)
-    remove_heat(out / _MAPS)
-    # An evaluation describes scores that are about to go. Another tool's metrics.json stays.
-    with suppress(FileNotFoundError, ValueError, TypeError):
-        if {"micro_auc", "protocol"} <= set(json.loads((out / "metrics.json").read_bytes())):
-            for pattern in ("roc.png", "timelines.png", "timelines-[0-9]*.png", "metrics.json"):
-                for path in out.glob(pattern):
-                    path.unlink()

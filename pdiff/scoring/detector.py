@@ -93,13 +93,16 @@ class Detector:
     def terms(self) -> list[str]:
         return list(self.network.terms)
 
+    @property
+    def unscaled_terms(self) -> list[str]:
+        """Those that need a scale, and have none."""
+        terms, scales = self.network.terms.items(), self.card.calibration.scales
+        return [name for name, term in terms if term.scale != "none" and name not in scales]
+
     def scorer(self, size: Callable[[], tuple[int, int]] | None = None) -> Scorer:
         """A scorer of one video's prepared frames. `size` gives the source's, once it is known."""
-        scales, terms = self.card.calibration.scales, self.network.terms
-        for name, term in terms.items():
-            if term.scale != "none" and name not in scales:
-                raise ModelError(f"The term '{name}' has no scale yet. Run `pdiff calibrate`.")
-        fusion = Fusion(terms, self.recipe.score, scales)
+        self.require_scales()
+        fusion = Fusion(self.network.terms, self.recipe.score, self.card.calibration.scales)
         if not self.ignored.regions:
             return Scorer(self.runtime, fusion)
         if size is None:
@@ -133,6 +136,10 @@ class Detector:
             return self._collect(source.name, str(source.path), reader, reader)
         frames = ArrayReader(source, _rate(self, fps, "The array"), self.runtime)
         return self._collect("array", "The array", frames, frames)
+
+    def require_scales(self) -> None:
+        for name in self.unscaled_terms:
+            raise ModelError(f"The term '{name}' has no scale yet. Run `pdiff calibrate`.")
 
     def require_scored(self, anything_scored: bool, name: object) -> None:
         if not anything_scored:

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 from pdiff.errors import FootageError, PdiffError
 from pdiff.footage import Preparation
+from pdiff.footage.listing import IMAGE_SUFFIXES
 from pdiff.footage.resizing import ASPECT_TOLERANCE
 
 Ignore = str | Path | Sequence[float] | np.ndarray
@@ -64,6 +65,8 @@ def _read(region: Ignore) -> np.ndarray:
     """A box (4,) or a mask (H, W)."""
     if isinstance(region, str | Path) and Path(region).is_file():
         return _read_mask(Path(region))
+    if isinstance(region, str | Path) and Path(region).suffix.lower() in IMAGE_SUFFIXES:
+        raise PdiffError(f"The mask image {region} does not exist.")
     words = re.split(r"[,;\s]+", region.strip("()[] ")) if isinstance(region, str) else region
     try:
         values = np.asarray(words, float)

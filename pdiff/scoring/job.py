@@ -8,12 +8,11 @@ from pdiff.console import progress, say
 from pdiff.errors import FootageError
 from pdiff.footage import Frame, FrameReader, Picture, Video, stated_frames
 from pdiff.results import Event, RegionsWriter, ScoresWriter, write_events
+from pdiff.results.folder import EVENTS, REGIONS, SCORES
 from pdiff.scoring.detector import Detector
 from pdiff.scoring.events import Change
 from pdiff.scoring.recorder import MakeRecorder
 from pdiff.scoring.regions import Region, find_regions
-
-SCORES, REGIONS, EVENTS = "scores.csv", "regions.csv", "events.json"
 
 
 @dataclass
@@ -56,6 +55,9 @@ def score_videos(
                 following = next(jobs, None)
                 job.run(scores, regions, advance)
                 job = following
+        except KeyboardInterrupt:
+            say(f"Stopped after {outcome.frames:,} frames. The results in {out} are incomplete.")
+            raise
         finally:
             write_events(out / EVENTS, outcome.events)
     return outcome

@@ -13,6 +13,8 @@ from pdiff.scoring.fusion import Fusion
 from pdiff.scoring.measuring import Measurer
 from pdiff.scoring.runtime import Runtime
 
+_BATCHES_AHEAD = 4
+
 
 class FrameScore(NamedTuple):
     """One source frame's result. A frame between working frames repeats the earlier one's."""
@@ -62,7 +64,7 @@ class Scorer:
 
     def run(self, frames: Iterable[Frame]) -> Iterator[FrameScore]:
         """Score frames to their end, while another thread makes them. That one starts at once."""
-        return self._through(prefetched(batches(frames, self._runtime.batch)))
+        return self._through(prefetched(batches(frames, self._runtime.batch), _BATCHES_AHEAD))
 
     def _through(self, ready: Iterable[list[Frame]]) -> Iterator[FrameScore]:
         for batch in ready:

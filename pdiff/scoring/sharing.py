@@ -7,8 +7,9 @@ from pathlib import Path
 from pdiff.footage import Video
 from pdiff.processes import require_shared
 from pdiff.results import write_events
+from pdiff.results.folder import EVENTS, REGIONS, SCORES
 from pdiff.scoring.detector import Detector
-from pdiff.scoring.job import EVENTS, REGIONS, SCORES, Outcome, score_videos
+from pdiff.scoring.job import Outcome, score_videos
 from pdiff.scoring.recorder import MakeRecorder
 
 

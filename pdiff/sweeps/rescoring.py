@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from pdiff.errors import ModelError
 from pdiff.footage import find_videos
-from pdiff.network.folder import load_model
+from pdiff.network.folder import fill, load_model
 from pdiff.network.network import Network
 from pdiff.recipes import load_recipe
-from pdiff.scoring.calibration import Normal, fit_calibration
+from pdiff.scoring.calibration import fit_calibration
 from pdiff.scoring.detector import Detector
-from pdiff.scoring.recalibration import normal_videos
+from pdiff.scoring.normal import Normal, normal_videos
 
 
 def open_as(
@@ -18,10 +17,7 @@ def open_as(
     """The model's weights in another recipe. Scales that no longer hold are measured again."""
     trained, card = load_model(model)
     network = Network(load_recipe(recipe), card.preparation, card.cameras)
-    try:
-        network.load_state_dict(trained.state_dict())
-    except RuntimeError as error:
-        raise ModelError("rescore changes the network, so its weights don't fit.") from error
+    fill(network, trained.state_dict(), "rescore changes the network, so its weights don't fit")
     detector = Detector(network, card, device)
     if _scales_are_stale(network, trained):
         card.calibration = fit_calibration(detector.runtime, _first_videos(detector, normal, fps))

@@ -12,7 +12,7 @@ from pdiff.errors import PdiffError
 from pdiff.evaluation.judge import Judge
 from pdiff.files import write_text
 from pdiff.results import read_scores
-from pdiff.scoring.job import SCORES
+from pdiff.results.folder import SCORES
 from pdiff.sweeps.plan import Cell
 from pdiff.sweeps.schema import Sweep
 from pdiff.sweeps.worker import DONE, FAILURE

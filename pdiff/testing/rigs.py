@@ -1,7 +1,6 @@
 """For each interface, how to build a part and put it to work as the engine would."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ from pdiff.core import interfaces
 from pdiff.core.choice import Choice
 from pdiff.core.clips import Clips
 from pdiff.core.condition import Condition, Declaration, Guidance
+from pdiff.core.nesting import leaves
 from pdiff.core.part import Part, Setup
 from pdiff.core.patches import Corners, Places
 from pdiff.core.registry import registry
@@ -222,16 +222,8 @@ def _places(setup: Setup, clips: Clips) -> Places:
     return Places(clips.cameras, top, left)
 
 
-def _flattened(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(value, Tensor):
-        yield name, value
-    elif isinstance(value, tuple | list):
-        for key, item in zip(getattr(value, "_fields", range(len(value))), value, strict=True):
-            yield from _flattened(f"{name}.{key}".lstrip("."), item)
-
-
 def _tensors(values: tuple[Any, ...]) -> Outputs:
-    return dict(_flattened("", values))
+    return {name: value for name, value in leaves(values).items() if isinstance(value, Tensor)}
 
 
 def _total(outputs: Outputs) -> Tensor:

@@ -15,8 +15,10 @@ from pdiff.network.folder import save_model
 from pdiff.processes import is_main_process, start_accelerator, together
 from pdiff.recipes import Recipe, load_recipe
 from pdiff.recipes.merging import Overrides
-from pdiff.scoring.calibration import Normal, describe, fit_calibration
+from pdiff.scoring.calibration import fit_calibration
 from pdiff.scoring.detector import Detector
+from pdiff.scoring.normal import Normal
+from pdiff.scoring.promises import describe
 from pdiff.scoring.runtime import Runtime
 from pdiff.training.checkpoints import Checkpoints
 from pdiff.training.claim import STORE, claim

@@ -78,7 +78,8 @@ class FrameStore:
 
     def stretches(self) -> list[range]:
         """The unbroken runs of rows."""
-        return _stretches(self.rows)
+        starts = np.flatnonzero(self.rows["fresh"]).tolist()
+        return list(map(range, starts, [*starts[1:], len(self.rows)]))
 
     def seconds(self) -> float:
         times = self.rows["time"]
@@ -88,11 +89,6 @@ class FrameStore:
         for row in run:
             index, time, elapsed, _, _ = self.rows[row].tolist()
             yield Frame(index, time, self.pixels.read([row])[0], False, elapsed, row == run.start)
-
-
-def _stretches(rows: np.ndarray) -> list[range]:
-    starts = np.flatnonzero(rows["fresh"]).tolist()
-    return list(map(range, starts, [*starts[1:], len(rows)]))
 
 
 def _decode(
@@ -108,8 +104,7 @@ def _decode(
             reader = FrameReader(video, preparation)
             tables.append(np.fromiter(islice(_write_frames(reader, file, advance), excerpt), _ROW))
             reader.require_intact()
-            longest = max(map(len, _stretches(tables[-1])), default=0)
-            if longest <= history and len(tables[-1]) != excerpt:
+            if reader.longest_run <= history and len(tables[-1]) != excerpt:
                 raise FootageError(
                     f"{video.path} is too short: the recipe needs more than {history} working "
                     "frames in a row."

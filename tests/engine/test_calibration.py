@@ -5,7 +5,7 @@ import pytest
 
 import pdiff
 from pdiff.demo.scene import film, record, walkers
-from pdiff.scoring.calibration import describe
+from pdiff.scoring.promises import describe
 from pdiff.training.holdout import split_footage
 from videos import write_frames
 
@@ -70,3 +70,22 @@ def test_a_gap_in_the_footage_is_told_once(model, tmp_path, capsys):
     capsys.readouterr()
     pdiff.calibrate(model, folder, fps=10)
     assert capsys.readouterr().err.count("a gap between") == 1
+
+
+@pytest.mark.parametrize("rate", [None, 200])
+def test_quiet_footage_does_not_turn_ordinary_traffic_into_alarms(fast_model, tmp_path, rate):
+    model = shutil.copytree(fast_model, tmp_path / "model")
+    ordinary, before = list(film(walkers(30, seed=5), 30)), pdiff.Detector.load(model).card
+    quiet = record(tmp_path / "night.mp4", film([], 60))
+    after = pdiff.calibrate(model, quiet, false_alarms_per_hour=rate)
+    assert after.scales == before.calibration.scales
+    assert after.alarms_per_hour <= 200
+    assert len(pdiff.Detector.load(model).score(ordinary, fps=10).events) <= (3 if rate else 0)
+    assert pdiff.calibrate(model, quiet, afresh=True).scales != after.scales
+
+
+def test_calibrating_again_undoes_an_incident_in_the_footage(fast_model, incident_video, tmp_path):
+    model = shutil.copytree(fast_model, tmp_path / "model")
+    before = pdiff.Detector.load(model).threshold
+    assert pdiff.calibrate(model, incident_video).threshold > before
+    assert pdiff.calibrate(model, record(tmp_path / "night.mp4", film([], 3))).threshold == before

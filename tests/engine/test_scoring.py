@@ -102,6 +102,15 @@ def test_a_clip_shorter_than_the_history_is_named_and_the_rest_is_scored(
     assert "blink.mp4 is too short" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "change",
+    ["train.steps=5", "footage.size=128", "models.motion.conditions.position.columns=true"],
+)
+def test_a_change_that_needs_training_is_refused(fast_model, change):
+    with pytest.raises(pdiff.RecipeError, match="Train again"):
+        Detector.load(fast_model, overrides=[change])
+
+
 def test_an_array_needs_its_frame_rate(fast_model, pictures):
     with pytest.raises(pdiff.FootageError, match="fps"):
         Detector.load(fast_model).score(pictures)

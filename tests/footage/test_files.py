@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from pdiff import FootageError
-from pdiff.footage import FrameReader, Preparation, Preparer, Video, source_pictures
+from pdiff.demo.scene import film, record, walkers
+from pdiff.footage import FrameReader, Preparation, Preparer, Resizer, Video, source_pictures
 from videos import number_shown, numbered_frames, write_frames, write_video
 
 SMALL = Preparation(width=40, height=24, channels=1)
@@ -225,3 +226,14 @@ def test_source_pictures_are_whole_and_in_order(tmp_path):
         found = source_pictures(Video("a", path))
         shown = [(index, number_shown(rgb), rgb.shape) for index, _, rgb in found]
         assert shown == [(index, index, (48, 80, 3)) for index in range(9)]
+
+
+@pytest.mark.parametrize(("resize", "share"), [("area", 0.05), ("bilinear", 0)])
+def test_lighter_decoding_errs_far_less_than_the_compression(tmp_path, resize, share):
+    large = [cv2.resize(frame, (1920, 1080)) for frame in film(walkers(2, 0), 2)]
+    video = Video("a", record(tmp_path / "a.mp4", large, crf="30"))
+    wanted = Preparation(width=256, height=144, resize=resize)
+    small = Resizer(wanted, "a")
+    whole = np.stack([small(slot.picture) for slot in video.open().read()]).astype(int)
+    lighter = [frame.pixels for frame in FrameReader(video, wanted)]
+    assert abs(whole - lighter).mean() <= share * abs(whole - [*map(small, large)]).mean()

@@ -51,7 +51,8 @@ def test_a_mask_of_any_kind_equals_its_rectangle(tmp_path, mode, clear, paint, s
 @pytest.mark.parametrize(
     ("region", "cause"),
     [
-        ("absent.png", "neither a mask image nor"),
+        ("absent.png", "does not exist"),
+        ("trees", "neither a mask image nor"),
         ("1,2,3", "X_MIN,Y_MIN,X_MAX,Y_MAX"),
         ("50,50,20,20", "bottom right"),
         ("400,0,500,10", "outside the 320x180"),
