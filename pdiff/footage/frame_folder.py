@@ -7,11 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from pdiff.errors import FootageError
+from pdiff.footage.images import read_image
 from pdiff.footage.listing import frame_files
-from pdiff.footage.preparation import MAX_SIDE, check_size
 from pdiff.footage.source import NOMINAL_FPS, Slot, Source, Wanted, always, span
 
 
@@ -35,7 +34,8 @@ class FrameFolder(Source):
                 yield Slot(time, lost=file is None)
                 continue
             try:
-                yield Slot(time, read_image(file))
+                picture, self.full_size = read_image(file, self.averaged_to)
+                yield Slot(time, picture)
             except (OSError, ValueError, SyntaxError) as error:  # Pillow raises all three.
                 expected = file.name in self._known_corrupt
                 reason = "it is corrupt in the benchmark itself" if expected else error
@@ -75,19 +75,3 @@ def _counter(files: list[Path]) -> list[int] | None:
         return None
     changing = [list(column) for column in zip(*numbers, strict=True) if len(set(column)) > 1]
     return changing[0] if len(changing) == 1 else None
-
-
-def read_image(path: Path) -> np.ndarray:
-    """An upright picture: HxW of uint8 or uint16, or HxWx3 RGB."""
-    try:
-        image = Image.open(path)
-    except Image.DecompressionBombError as error:
-        raise FootageError(f"{path} is over the limit of {MAX_SIDE} pixels a side.") from error
-    with image:
-        check_size(path, *image.size)
-        if image.mode in ("I", "F"):
-            raise FootageError(f"{path} has 32-bit pixels. Save frames with 8 or 16 bits.")
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):
-            return np.asarray(image).astype(np.uint16)
-        return np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))

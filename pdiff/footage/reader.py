@@ -49,7 +49,7 @@ class FrameReader:
                 yield Frame(index, time, lost=lost)
                 continue
             if self.size == (0, 0):
-                self.size = picture_size(picture)
+                self.size = source.full_size or picture_size(picture)
             frame = preparer.push(picture, index, time)
             if frame.pixels is not None:
                 run = 1 if frame.fresh else run + 1

@@ -14,7 +14,7 @@ from pdiff.footage.resizing import Picture, picture_size, to_rgb
 
 _NARROWEST = 160
 _TICK = Fraction(1, 1000)
-_ENCODING = {"preset": "ultrafast", "crf": "27", "g": "50", "threads": "1", "chromaoffset": "-8"}
+_ENCODING = {"preset": "ultrafast", "crf": "27", "g": "50", "threads": "2", "chromaoffset": "-8"}
 _own = threading.local()
 
 
@@ -48,6 +48,7 @@ class Recording:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = av.open(str(path.absolute()), "w", format="mp4")
         self._stream = self._file.add_stream("libx264", 10, _ENCODING)
+        self._stream.thread_type = "FRAME"  # So that `add` doesn't wait for the encoder.
         self._stamp = -1
 
     def add(self, picture: av.VideoFrame, seconds: float) -> None:

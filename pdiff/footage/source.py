@@ -35,6 +35,8 @@ class Source(ABC):
     """How many frames it claims to have."""
     averaged_to: int | None = None
     """Set it to the longest side that pictures will be averaged down to, to spare finer work."""
+    full_size: tuple[int, int] | None = None
+    """The latest picture's own width and height, if it may have been given smaller."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -114,9 +114,9 @@ class Detector:
         models = [str(term.model) for term in self.network.terms.values()]
         return EventTracker(video, self.card.calibration, models)
 
-    def stream(self, fps: float | None = None, name: str = "stream") -> "Stream":
-        """Score frames pushed one at a time."""
-        return Stream(self, fps, name)
+    def stream(self, fps: float | None = None, name: str = "stream", batch: int = 1) -> "Stream":
+        """Score frames pushed one at a time. Gathering a `batch` of them is quicker, but later."""
+        return Stream(self, fps, name, batch)
 
     def score(
         self,
@@ -164,8 +164,9 @@ class Detector:
 class Stream:
     """Scores frames as they come. A frame's result follows once its look-ahead has arrived."""
 
-    def __init__(self, detector: Detector, fps: float | None, name: str) -> None:
-        self._detector, self._fps, self._name = detector, fps, name
+    def __init__(self, detector: Detector, fps: float | None, name: str, batch: int) -> None:
+        self._detector, self._fps, self._name, self._batch = detector, fps, name, batch
+        self._gathered: list[Frame] = []
         self._preparer = Preparer(detector.preparation, name)
         self._scorer, self._tracker = detector.scorer(lambda: self._size), detector.tracker(name)
         self._count, self._size = 0, (0, 0)
@@ -178,13 +179,18 @@ class Stream:
             time = self._count / _rate(self._detector, self._fps, self._name)
         frame = self._preparer.push(picture, self._count, time)
         self._count, self._size = self._count + 1, picture_size(picture)
-        return self._track(self._scorer.feed([frame]))
+        self._gathered.append(frame)
+        return self._feed() if len(self._gathered) >= self._batch else []
 
     def close(self) -> list[FrameScore]:
         """Give the remaining results, and end any event."""
-        results = self._track(self._scorer.flush())
+        results = self._feed() + self._track(self._scorer.flush())
         self.events += [event for _, event in self._tracker.close()]
         return results
+
+    def _feed(self) -> list[FrameScore]:
+        frames, self._gathered = self._gathered, []
+        return self._track(self._scorer.feed(frames))
 
     def _track(self, results: list[FrameScore]) -> list[FrameScore]:
         changes = (change for r in results for change in self._tracker.push(r, self._size))

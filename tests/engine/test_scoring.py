@@ -54,9 +54,10 @@ def test_scores_do_not_depend_on_other_videos_or_the_name(
     assert_same(alone, read_scores(tmp_path / "scores.csv")["other"].score)
 
 
-def test_pushed_frames_score_as_an_array_does(model, pictures):
+@pytest.mark.parametrize("batch", [1, 24])
+def test_pushed_frames_score_as_an_array_does(model, pictures, batch):
     detector = Detector.load(model)
-    whole, stream = detector.score(pictures, fps=10), detector.stream(fps=10, name="array")
+    whole, stream = detector.score(pictures, fps=10), detector.stream(10, "array", batch)
     results = [result for picture in pictures for result in stream.push(picture)] + stream.close()
     assert [result.frame for result in results] == list(range(len(pictures)))
     assert_same(whole.score, np.array([result.score for result in results], float))

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 from pdiff import FootageError, find_videos
-from pdiff.footage import FrameReader, Preparation, Video
+from pdiff.demo.scene import empty_street
+from pdiff.footage import FrameReader, Preparation, Resizer, Video, source_pictures
 from videos import number_shown, numbered_frames, write_frames, write_video
 
 EVERY_FRAME = Preparation(width=80, height=48, channels=1)
@@ -104,3 +106,17 @@ def test_paths_without_footage_are_named(tmp_path):
         names(tmp_path / "absent")
     with pytest.raises(FootageError, match="holds no video"):
         names(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("size", "turned"), [((1920, 1080), False), ((1922, 1081), False), ((1920, 1080), True)]
+)
+def test_large_jpegs_keep_their_size_and_their_picture(tmp_path, size, turned):
+    image, exif = Image.fromarray(empty_street()).resize(size), Image.Exif()
+    exif[0x0112] = 6 if turned else 1
+    image.save(tmp_path / "1.jpg", exif=exif)
+    video, wanted = Video("a", tmp_path), Preparation(width=256, height=144)
+    ((_, _, whole),) = source_pictures(video)
+    (frame,) = reader = FrameReader(video, wanted)
+    assert reader.size == whole.shape[1::-1] == (size[::-1] if turned else size)
+    assert abs(frame.pixels.astype(int) - Resizer(wanted, "a")(whole)).mean() < 1
