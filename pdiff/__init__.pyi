@@ -10,6 +10,7 @@ from .core.condition import Patches as Patches
 from .core.filters import blur as blur
 from .core.filters import box_mean as box_mean
 from .core.filters import dilate as dilate
+from .core.filters import enlarge as enlarge
 from .core.filters import shrink as shrink
 from .core.hooks import hookimpl as hookimpl
 from .core.intake import Intake as Intake

@@ -45,7 +45,7 @@ def in_memory(work: Workload) -> Iterator[Figure]:
 
 def full_hd(work: Workload) -> Iterator[Figure]:
     """The same footage, stretched to 1080p. At 30 fps, one frame in three is a working frame."""
-    detector, pictures = work.fast(), work.pictures(400)
+    detector, pictures = work.fast(), work.pictures(2000)
     own = work.file_rate(detector)
     detector.preparation = detector.preparation.model_copy(update={"stretch": True})
     for fps in (10, 30):

@@ -1,4 +1,4 @@
-"""Small image filters as sums of slices, which CPUs run far faster than thin convolutions."""
+"""Small image filters in the forms that CPUs run far faster than thin convolutions."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -16,6 +16,17 @@ def shrink(images: Tensor, factor: int) -> Tensor:
         images = images.short() if factor <= _MOST_FOR_SHORTS else images.float()
     rows = reduce(torch.add, (images[..., start::factor, :] for start in range(factor)))
     return reduce(torch.add, (rows[..., start::factor] for start in range(factor))) / factor**2
+
+
+def enlarge(images: Tensor, height: int, width: int) -> Tensor:
+    """Bilinear interpolation of the last two axes, as two matrix products."""
+    with torch.autocast(images.device.type, enabled=False):
+        return _lerps(images, -2, height).T @ (images @ _lerps(images, -1, width))
+
+
+def _lerps(images: Tensor, axis: int, length: int) -> Tensor:
+    ones = torch.eye(images.shape[axis], dtype=images.dtype, device=images.device)
+    return functional.interpolate(ones[None], length, mode="linear")[0]
 
 
 def blur(images: Tensor) -> Tensor:

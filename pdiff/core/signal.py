@@ -40,10 +40,10 @@ class Window:
 
     def each(self, convert: Callable[[Tensor], Tensor]) -> Tensor:
         """(N, span, ...): a function of frames as bytes, run once for a frame that runs share."""
-        converted = convert(self.distinct)
-        if self.runs.numel() > len(converted):
-            converted = converted.index_select(0, self.runs.flatten())
-        return converted.unflatten(0, self.runs.shape)
+        converted, (count, span) = convert(self.distinct), self.runs.shape
+        if len(converted) == count + span - 1:  # One unbroken run, which a view can slide along.
+            return converted.unfold(0, span, 1).movedim(-1, 1)
+        return converted.index_select(0, self.runs.flatten()).unflatten(0, (count, span))
 
     @cached_property
     def frames(self) -> Tensor:

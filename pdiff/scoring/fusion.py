@@ -91,7 +91,7 @@ def transformed(values: Tensor, term: Term) -> Tensor:
 def _median_of_three(values: Tensor) -> Tensor:
     padded = torch.cat([values[:1], values, values[-1:]])
     before, after = padded[:-2], padded[2:]
-    return values.clamp(before.minimum(after), before.maximum(after))
+    return values.minimum(before.maximum(after)).maximum(before.minimum(after))
 
 
 def _blurred(values: Tensor, sigma: float, reach: int) -> Tensor:

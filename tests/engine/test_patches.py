@@ -64,6 +64,18 @@ def test_filters_match_scipy(side):
     np.testing.assert_allclose(pdiff.blur(image)[0, 0], blurred, atol=1e-5)
 
 
+def test_enlarging_matches_torch():
+    image = torch.randn(2, 3, 5, 7, generator=torch.manual_seed(0))
+    expected = torch.nn.functional.interpolate(image, (20, 25), mode="bilinear")
+    torch.testing.assert_close(pdiff.enlarge(image, 20, 25), expected)
+
+
+def test_bytes_shrink_as_their_floats_do():
+    pixels = torch.full((1, 48, 48), 255, dtype=torch.uint8).tril()
+    for factor in (1, 2, 8, 12, 16):
+        assert torch.equal(pdiff.shrink(pixels, factor), pdiff.shrink(pixels.float(), factor))
+
+
 def test_group_norm_from_moments_matches_torch():
     norm = group_norm(64)
     for parameter in norm.parameters():

@@ -43,4 +43,4 @@ class TemporalDifference(pdiff.Condition):
     def forward(self, patches: pdiff.Patches) -> pdiff.Guidance:
         frames = pdiff.to_grey(patches.values) if self.options.grey else patches.values
         divisor = self.options.scale * patches.elapsed[:, 1:, None, None, None].sqrt()
-        return pdiff.Guidance(channels=((frames[:, 1:] - frames[:, :-1]) / divisor).flatten(1, 2))
+        return pdiff.Guidance(channels=frames.diff(dim=1).div_(divisor).flatten(1, 2))

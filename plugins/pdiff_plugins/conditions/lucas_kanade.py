@@ -72,11 +72,11 @@ def _carried(image: Tensor, flow: Tensor) -> Tensor:
     """The image moved along a coarser flow, which is in the image's pixels."""
     height, width = image.shape[2:]
     shift = flow * flow.new_tensor([-2 / width, -2 / height])[:, None, None]
-    grid = functional.interpolate(shift, (height, width), mode="bilinear")
-    grid[:, 0] += torch.linspace(1 / width - 1, 1 - 1 / width, width, device=grid.device)
-    grid[:, 1] += torch.linspace(1 / height - 1, 1 - 1 / height, height, device=grid.device)[
-        :, None
-    ]
+    grid = pdiff.enlarge(shift, height, width)
+    across, down = (
+        torch.linspace(1 / n - 1, 1 - 1 / n, n, device=grid.device) for n in (width, height)
+    )
+    grid += torch.stack(torch.meshgrid(across, down, indexing="xy"))
     return functional.grid_sample(
         image, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False
     )

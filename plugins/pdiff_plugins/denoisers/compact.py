@@ -17,6 +17,17 @@ def _zeroed(layer: nn.Linear | nn.Conv2d) -> nn.Module:
     return layer
 
 
+class _Pointwise(nn.Conv2d):
+    """A 1×1 convolution as a matrix product, which a CPU needs to build no kernel for."""
+
+    def __init__(self, channels: int, out_channels: int) -> None:
+        super().__init__(channels, out_channels, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        mixed = functional.linear(features.movedim(1, 3), self.weight.flatten(1), self.bias)
+        return mixed.movedim(3, 1)
+
+
 class _Embedding(nn.Module):
     """The noise level and the conditions' embeddings, as one vector."""
 
@@ -37,12 +48,12 @@ class _Block(nn.Module):
         super().__init__()
         self.conv1 = nn.Conv2d(channels, channels, 3, padding=1)
         self.modulation = nn.Linear(embedding, 2 * channels)
-        self.conv2 = _zeroed(nn.Conv2d(channels, channels, 1))
+        self.conv2 = _zeroed(_Pointwise(channels, channels))
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
         scale, shift = self.modulation(embedding)[..., None, None].chunk(2, dim=1)
         hidden = shift.addcmul(self.conv1(features), 1 + scale)
-        return features + self.conv2(functional.silu(hidden))
+        return self.conv2(functional.silu(hidden, inplace=True)).add_(features)
 
 
 class CompactUNet(pdiff.Denoiser):
@@ -74,9 +85,9 @@ class CompactUNet(pdiff.Denoiser):
         )
         self.down = nn.ModuleList(_Block(k, embedding) for k in widths)
         coarse_to_fine = list(zip(widths[:0:-1], widths[-2::-1], strict=True))
-        self.exits = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for coarse, fine in coarse_to_fine)
+        self.exits = nn.ModuleList(_Pointwise(coarse, fine) for coarse, fine in coarse_to_fine)
         self.up = nn.ModuleList(_Block(fine, embedding) for _, fine in coarse_to_fine)
-        self.head = _zeroed(nn.Conv2d(widths[0], wiring.channels * fold**2, 1))
+        self.head = _zeroed(_Pointwise(widths[0], wiring.channels * fold**2))
         self.gain = _zeroed(nn.Linear(embedding, 1))
 
     def forward(self, noisy: Tensor, level: Tensor, guidance: Sequence[pdiff.Guidance]) -> Tensor:
@@ -86,10 +97,10 @@ class CompactUNet(pdiff.Denoiser):
             features.append(hidden := block(enter(hidden), embedding))
         *skips, hidden = self.intake.skips(features, guidance)
         for leave, block, skip in zip(self.exits, self.up, reversed(skips), strict=True):
-            hidden = block(doubled(leave(hidden)) + skip, embedding)
+            hidden = block(doubled(leave(hidden)).add_(skip), embedding)
         unfolded = functional.pixel_shuffle(self.head(hidden), self.options.fold)
         # The folded layers are too narrow to carry the noise itself through.
-        return unfolded + self.gain(embedding)[..., None, None] * noisy
+        return unfolded.addcmul(self.gain(embedding)[..., None, None], noisy)
 
 
 class MLP(pdiff.Denoiser):
@@ -119,6 +130,6 @@ class MLP(pdiff.Denoiser):
         hidden = shift.addcmul(self.entry(self.intake.input(noisy, guidance).flatten(1)), 1 + scale)
         hidden = self.intake.skips([hidden[..., None, None]], guidance)[0].flatten(1)
         for layer in self.layers:
-            hidden = hidden + layer(functional.silu(hidden))
+            hidden = layer(functional.silu(hidden)).add_(hidden)
         hidden = functional.silu(hidden)
         return self.head(hidden).view_as(noisy) + self.gain(hidden)[..., None, None] * noisy

@@ -121,4 +121,4 @@ def _without_light(ratio: Tensor, empty: Tensor) -> Tensor:
     ratio -= tone * ((mild * tone).mean((2, 3), keepdim=True) / spread)
     mild = ratio.clamp(-_LIGHT_UNEVENNESS, _LIGHT_UNEVENNESS)
     slope = pdiff.blur(mild[..., 1::_LIGHT_STEP, 1::_LIGHT_STEP])
-    return ratio.sub_(functional.interpolate(slope, ratio.shape[2:], mode="bilinear"))
+    return ratio.sub_(pdiff.enlarge(slope, *ratio.shape[2:]))
