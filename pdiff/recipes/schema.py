@@ -160,7 +160,7 @@ class CalibrationSettings(Options):
     """The most working frames that `train` scores for this: held-back ones first."""
     margin: NonNegativeFloat = 0.25
     """The threshold's height over the highest normal score, as a share of that one's over the
-    median."""
+    median. A `quantile` term's weight is the least that the highest counts as."""
 
 
 class Recipe(Options):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pdiff.footage import Video
-from pdiff.processes import is_main_process, launched_count
+from pdiff.processes import is_main_process, launched_count, together
 from pdiff.report.layout import make_files_folder, remove_report
 from pdiff.report.page import write_page
 from pdiff.report.preview import Preview
@@ -41,16 +41,14 @@ def score_and_report(
 ) -> Outcome:
     """Write what `pdiff score` writes. `labels` has a flag for each frame of each video."""
     out, several = Path(out), launched_count() > 1
-    require_replaceable(out, [SCORES, REGIONS, EVENTS, *[PAGE] * report])
-    require_any_usable(detector, videos)  # A mistake must not cost the earlier results.
-    if is_main_process():
-        remove_report(out)
-        remove_heat(out / _MAPS)
-        remove_evaluation(out)
-    if several:
-        from accelerate import PartialState
-
-        PartialState().wait_for_everyone()
+    with together():  # A mistake must not cost the earlier results.
+        require_replaceable(out, [SCORES, REGIONS, EVENTS, *[PAGE] * report])
+        require_any_usable(detector, videos)
+    with together():
+        if is_main_process():
+            remove_report(out)
+            remove_heat(out / _MAPS)
+            remove_evaluation(out)
     recorders: list[MakeRecorder] = [partial(HeatWriter, out / _MAPS)] if maps else []
     if report:
         recorders.append(partial(Preview, make_files_folder(out), detector.threshold, labels))
