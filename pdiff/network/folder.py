@@ -57,7 +57,8 @@ def save_card(folder: Path, card: Card) -> None:
 def load_model(folder: Path, overrides: Overrides = ()) -> tuple[Network, Card]:
     card = read_card(folder)
     _require_plugins(folder, card)
-    saved, changed = load_recipe(folder / RECIPE), load_recipe(folder / RECIPE, overrides)
+    saved = load_recipe(folder / RECIPE)
+    changed = load_recipe(folder / RECIPE, overrides) if overrides else saved
     with torch.random.fork_rng(devices=[]):
         network = Network(changed, card.preparation, card.cameras)
         if changed != saved:

@@ -141,6 +141,10 @@ class Detector:
         for name in self.unscaled_terms:
             raise ModelError(f"The term '{name}' has no scale yet. Run `pdiff calibrate`.")
 
+    def require_history(self, reader: FrameReader) -> None:
+        """Refuse a video if what has been read of it is too short to score."""
+        self.require_scored(reader.longest_run > self.recipe.footage.history, reader.video.path)
+
     def require_scored(self, anything_scored: bool, name: object) -> None:
         if not anything_scored:
             raise FootageError(

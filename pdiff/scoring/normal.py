@@ -38,6 +38,5 @@ class _WholeVideo:
         yield from reader
         if not self._vetted:
             reader.require_intact()
-            history = self._detector.recipe.footage.history
-            self._detector.require_scored(reader.longest_run > history, self._video.path)
+            self._detector.require_history(reader)
             self._vetted = True

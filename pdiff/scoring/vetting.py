@@ -30,6 +30,6 @@ def _vet(detector: Detector, video: Video) -> None:
             break
     if reader.longest_run <= history and reader.damaged:
         reader.require_intact()
-    detector.require_scored(reader.longest_run > history, video.path)
+    detector.require_history(reader)
     if detector.ignored.regions:
         detector.ignored.mask(reader.size)
