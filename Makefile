@@ -25,6 +25,7 @@ lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 reference: $(if $(wildcard $(BIN)/pdiff),,install)
 	$(BIN)/python -m pdiff.cli.reference docs/reference.md

@@ -1,18 +1,30 @@
 """Messages and progress. They go to stderr, which leaves stdout to results."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+logger = logging.getLogger(__name__)
+
 
 _SECONDS_BETWEEN_LINES = 15
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+class _Terminal(logging.Handler):
+    """Writes to `sys.stderr` as it is at the time, since a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.title()}: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def show_messages() -> None:
+    """Print pdiff's messages on stderr. Other programs configure the logger `pdiff` themselves."""
+    root = logging.getLogger("pdiff")
+    root.handlers, root.propagate = [_Terminal()], False
+    root.setLevel(logging.INFO)
 
 
 def counted(number: int, noun: str) -> str:
@@ -32,6 +44,9 @@ def progress(
     title: str, total: float | None, *, done: float = 0, shown: bool = True
 ) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar with the time left. Logs get occasional lines."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     hidden = not (shown and console.is_terminal)
@@ -48,6 +63,6 @@ def progress(
                 last_line, state = time.monotonic(), bar.tasks[0]
                 left = f", {duration(state.time_remaining)} left" if state.time_remaining else ""
                 share = f" of {total:,.0f}" if total else ""
-                say(f"{title}: {state.completed:,.0f}{share}{left}")
+                logger.info(f"{title}: {state.completed:,.0f}{share}{left}")
 
         yield advance

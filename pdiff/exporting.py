@@ -15,29 +15,30 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from pdiff.console import say
-from pdiff.core.part import Part
+from pdiff.core.signals import Part
 from pdiff.errors import ModelError
 from pdiff.files import write_json
-from pdiff.footage import Frame
-from pdiff.network.exported import (
+from pdiff.inference.runtime import Runtime
+from pdiff.inference.stream import Measurer
+from pdiff.model.ensemble import Ensemble
+from pdiff.model.io import load_model, require_vacant, save_model
+from pdiff.model.onnx import (
     MANIFEST,
     NEEDS_EXTRA,
     ONNX,
     Manifest,
     OnnxStage,
-    StageCard,
+    StageMetadata,
     fingerprint,
     named_stages,
     output_tensors,
     split_arguments,
     stage_path,
 )
-from pdiff.network.folder import load_model, require_vacant, save_model
-from pdiff.network.network import Network
-from pdiff.recipes.merging import Overrides
-from pdiff.scoring.measuring import Measurer
-from pdiff.scoring.runtime import Runtime
+from pdiff.recipes.document import Overrides
+from pdiff.video.frames import Frame
+
+logger = logging.getLogger(__name__)
 
 TOLERANCE = 1e-3
 """The largest difference from PyTorch that passes, as a share of an output's largest value."""
@@ -59,24 +60,24 @@ def export(
         raise ModelError("An export needs a folder of its own. Choose another --out.")
     if not overwrite:
         require_vacant(out)
-    network, card = load_model(model, overrides)
-    if not (stages := named_stages(network)):
+    ensemble, metadata = load_model(model, overrides)
+    if not (stages := named_stages(ensemble)):
         raise ModelError(f"{model} has no learned denoiser or condition to export.")
-    calls = _sample_calls(network, stages)
+    calls = _sample_calls(ensemble, stages)
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out.parent, prefix=".export-") as name:
         scratch = Path(name)
         (scratch / ONNX).mkdir()
         cards = {n: _export_stage(n, stage, calls[n], scratch) for n, stage in stages.items()}
         write_json(scratch / ONNX / MANIFEST, Manifest(stages=cards).model_dump())
-        save_model(out, network, card)
+        save_model(out, ensemble, metadata)
         if (out / ONNX / MANIFEST).exists():
             shutil.rmtree(out / ONNX)
         shutil.copytree(scratch / ONNX, out / ONNX, dirs_exist_ok=True)
     return {name: stage.error for name, stage in cards.items()}
 
 
-def _sample_calls(network: Network, stages: Mapping[str, Part]) -> dict[str, tuple]:
+def _sample_calls(ensemble: Ensemble, stages: Mapping[str, Part]) -> dict[str, tuple]:
     """Each stage's arguments, from scoring the empty scene with blocks on it."""
     calls: dict[str, tuple] = {}
 
@@ -87,12 +88,12 @@ def _sample_calls(network: Network, stages: Mapping[str, Part]) -> dict[str, tup
         stage.register_forward_pre_hook(lambda _, arguments, name=name: keep(name, arguments))
         for name, stage in stages.items()
     ]
-    runtime = Runtime(network, 0, torch.device("cpu"), plain=False)
+    runtime = Runtime(ensemble, 0, torch.device("cpu"), plain=False)
     runtime.precision = "fp32"
     with torch.compiler.set_stance("force_eager"):
         for speed in _SPEEDS:  # A gated stage runs only where its own kind of thing happens.
             if calls.keys() != stages.keys():
-                Measurer(runtime).measure(list(_busy_frames(network, speed)))
+                Measurer(runtime).measure(list(_busy_frames(ensemble, speed)))
     for hook in hooks:
         hook.remove()
     for name in stages.keys() - calls.keys():
@@ -100,16 +101,16 @@ def _sample_calls(network: Network, stages: Mapping[str, Part]) -> dict[str, tup
     return calls
 
 
-def _busy_frames(network: Network, speed: int) -> Iterator[Frame]:
-    scene = network.cameras.backgrounds[0].permute(1, 2, 0).numpy()
+def _busy_frames(ensemble: Ensemble, speed: int) -> Iterator[Frame]:
+    scene = ensemble.cameras.backgrounds[0].permute(1, 2, 0).numpy()
     height, width, _ = scene.shape
     coarse = np.random.default_rng(0).integers(0, 64, (height // 4 + 1, width // 4 + 1, 1))
     grain = coarse.repeat(4, 0).repeat(4, 1)[:height, :width]
     texture = np.where(scene > 127, grain, 255 - grain).astype(np.uint8)  # Unlike the scene.
     blocks = np.logical_and.outer(np.arange(height) % 32 < 16, np.arange(width) % 32 < 16)
-    for index in range(network.setup.history + 1):
+    for index in range(ensemble.setup.history + 1):
         shown, where = (np.roll(a, speed * index, axis=1) for a in (texture, blocks[..., None]))
-        yield Frame(index, index, np.where(where, shown, scene), fresh=index == 0)
+        yield Frame(index, index, np.where(where, shown, scene), discontinuity=index == 0)
 
 
 class _Flat(nn.Module):
@@ -126,8 +127,8 @@ class _Flat(nn.Module):
         return tuple(output_tensors(self.stage(*arguments)).values())
 
 
-def _export_stage(name: str, stage: Part, call: tuple, folder: Path) -> StageCard:
-    say(f"Exporting {name}")
+def _export_stage(name: str, stage: Part, call: tuple, folder: Path) -> StageMetadata:
+    logger.info(f"Exporting {name}")
     path, arguments = stage_path(folder, name), _with_patches(call, _TRACED_PATCHES)
     flat, patches = _Flat(stage, arguments).eval(), torch.export.Dim("patches")
     with torch.no_grad():
@@ -155,7 +156,7 @@ def _export_stage(name: str, stage: Part, call: tuple, folder: Path) -> StageCar
             f"'{name}' differs from PyTorch by {worst:.2g} in ONNX, over the limit of "
             f"{TOLERANCE:g}. Nothing was written."
         )
-    return StageCard(
+    return StageMetadata(
         fingerprint=fingerprint(stage),
         inputs={key: list(tensor.shape[1:]) for key, tensor in flat.tensors.items()},
         outputs={key: list(tensor.shape[1:]) for key, tensor in outputs.items()},

@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 import pdiff
 from pdiff.cli import app
+from pdiff.console import show_messages
 from pdiff.core.registry import registry
 from pdiff.demo.scene import Actor, film, record, walkers
 
@@ -13,6 +14,11 @@ from pdiff.demo.scene import Actor, film, record, walkers
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["PDIFF_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _messages():
+    show_messages()
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from pdiff.bench import commands, live, scoring, training
-from pdiff.bench.agreement import agreement
+from pdiff.bench import live, speed, training
+from pdiff.bench.speed import agreement
 from pdiff.bench.workload import Figure, Models, Workload
 from pdiff.errors import PdiffError, suggest
 
@@ -30,18 +30,18 @@ def _soak(work: Workload) -> Iterator[Figure]:
 
 
 PARTS: dict[str, Callable[[Workload], Iterator[Figure]]] = {
-    "fast": scoring.fast,
-    "in-memory": scoring.in_memory,
-    "ma-pdm": scoring.paper,
-    "start-up": commands.start_up,
-    "1080p": scoring.full_hd,
+    "fast": speed.fast,
+    "in-memory": speed.in_memory,
+    "ma-pdm": speed.paper,
+    "start-up": speed.start_up,
+    "1080p": speed.full_hd,
     "agreement": agreement,
     "training": training.paper,
     "waiting": training.waiting,
-    "compiled": partial(scoring.paper, compiled=True),
+    "compiled": partial(speed.paper, compiled=True),
     "compiled-training": partial(training.paper, compiled=True),
-    "memory": commands.peak_memory,
-    "scaling": commands.scaling,
+    "memory": speed.peak_memory,
+    "scaling": speed.scaling,
     "watch": _watching,
     "soak": _soak,
 }

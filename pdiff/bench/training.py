@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import torch
 
-from pdiff.background import prefetched
 from pdiff.bench.workload import Figure, Workload
-from pdiff.footage import find_videos
-from pdiff.processes import start_accelerator
-from pdiff.recipes import load_recipe
-from pdiff.training.preparing import prepare
+from pdiff.distributed import start_accelerator
+from pdiff.prefetch import prefetched
+from pdiff.recipes.load import load_recipe
+from pdiff.training.prepare import prepare
 from pdiff.training.trainer import Trainer
+from pdiff.video.datasets import find_videos
 
 _WAITING = "% of a step spent waiting for data"
 
@@ -44,10 +44,10 @@ def _step(
     prepared = prepare(recipe, {video: video.fingerprint()}, 0, store, accelerator.device, 32)
     prepared.cache_signals()
     if plain:
-        prepared.network.to(memory_format=torch.contiguous_format)
+        prepared.ensemble.to(memory_format=torch.contiguous_format)
     if compiled:
-        prepared.network.compile_stages()
-    trainer = Trainer(prepared.network, prepared.source, accelerator, steps, recipe.train.batch)
+        prepared.ensemble.compile_stages()
+    trainer = Trainer(prepared.ensemble, prepared.source, accelerator, steps, recipe.train.batch)
     loader, waits, ends = prefetched(map(trainer.load, range(steps))), [], []
     for step in range(steps):
         asked = time.perf_counter()

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdiff.demo.scene import film, record, walkers
-from pdiff.demo.story import SECONDS, actors
-from pdiff.footage import Video, find_videos, source_pictures
-from pdiff.network.card import Card
-from pdiff.network.hardware import pick_device
-from pdiff.network.network import Network
-from pdiff.network.sizing import preparation_for
-from pdiff.recipes import load_recipe
-from pdiff.scoring.detector import Detector
-from pdiff.scoring.job import score_videos
-from pdiff.training.run import train
+from pdiff.demo.scene import SECONDS, actors, film, record, walkers
+from pdiff.inference.detector import Detector
+from pdiff.model.ensemble import Ensemble, preprocessing_for
+from pdiff.model.hardware import pick_device
+from pdiff.model.io import ModelMetadata
+from pdiff.recipes.load import load_recipe
+from pdiff.scoring import score_videos
+from pdiff.training.train import train
+from pdiff.video.datasets import find_videos
+from pdiff.video.reader import source_pictures
+from pdiff.video.source import Video
 
 _BRIEF_TRAINING = ("train.steps=300", "calibration.frames=600")
 
@@ -77,8 +77,10 @@ class Workload:
     def paper(self, overrides: Iterable[str] = (), *, plain: bool = False) -> Detector:
         """Full-size MA-PDM with random weights, which cost as much as trained ones."""
         recipe = load_recipe("ma-pdm", overrides)
-        card = Card(preparation=preparation_for(recipe.footage))
-        return Detector(Network(recipe, card.preparation), card, self.device, plain=plain)
+        metadata = ModelMetadata(preprocessing=preprocessing_for(recipe.footage))
+        return Detector(
+            Ensemble(recipe, metadata.preprocessing), metadata, self.device, plain=plain
+        )
 
     def pictures(self, count: int) -> list[np.ndarray]:
         """The footage's first frames, at their own size."""

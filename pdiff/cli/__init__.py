@@ -6,19 +6,8 @@ import sys
 
 import typer
 
-from pdiff.cli import (
-    bench,
-    data,
-    evaluate,
-    export,
-    importing,
-    plugins,
-    recipes,
-    score,
-    sweep,
-    train,
-    watch,
-)
+from pdiff.cli import bench, data, plugins, recipes, score, train, watch
+from pdiff.console import show_messages
 from pdiff.errors import PdiffError
 
 app = typer.Typer(
@@ -31,13 +20,13 @@ app = typer.Typer(
 app.command()(bench.demo)
 app.command()(train.train)
 app.command()(score.score)
-app.command("eval")(evaluate.evaluate)
+app.command("eval")(score.evaluate)
 app.command()(watch.watch)
 app.command()(train.calibrate)
-app.command()(export.export)
-app.command()(sweep.sweep)
+app.command()(train.export)
+app.command()(bench.sweep)
 app.command()(bench.bench)
-app.command("import")(importing.import_)
+app.command("import")(train.import_)
 app.add_typer(data.app, name="data")
 app.add_typer(recipes.app, name="recipes")
 app.add_typer(plugins.app, name="plugins")
@@ -47,6 +36,7 @@ def main() -> None:
     atexit.register(gc.freeze)  # Collecting torch's objects on the way out takes 0.4 s.
     # Listings hold σ and λ, which a pipe on Windows can't encode.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    show_messages()
     try:
         app(prog_name="pdiff")
     except (PdiffError, OSError) as error:

@@ -18,7 +18,7 @@ def check(
     plugins: Plugins = None,
 ) -> None:
     """Read every frame, and report the videos, their labels and any problem."""
-    from pdiff.data.check import Check
+    from pdiff.labels.check import Check
 
     found = Check(path, labels, fps)
     print(*found.lines, f"Problems   {len(found.problems) or 'none'}", sep="\n")
@@ -38,7 +38,7 @@ def fetch(
 ) -> None:
     """Download, verify and unpack a benchmark, and print the roots to give as --data."""
     from pdiff.core.registry import registry
-    from pdiff.data.fetch import fetch
-    from pdiff.footage import Dataset
+    from pdiff.video.datasets import Dataset
+    from pdiff.video.fetch import fetch
 
     print(*fetch(registry().find(Dataset, name), out, archive or ()), sep="\n")

@@ -1,5 +1,6 @@
 """`pdiff plugins`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,8 @@ from typer import Argument, Context, Option, Typer
 
 from pdiff.cli import options
 from pdiff.errors import PluginError, suggest
+
+logger = logging.getLogger(__name__)
 
 app = Typer(help="List the components on offer, or start a plugin.", rich_markup_mode=None)
 
@@ -25,12 +28,11 @@ def list_components(
     plugins: options.Plugins = None,
 ) -> None:
     """List each component with its origin, description and options."""
-    from pdiff.console import say
     from pdiff.core.registry import registry
-    from pdiff.recipes.describing import describe_options
+    from pdiff.recipes.describe import describe_options
 
     for problem in registry().problems():
-        say(f"Warning: {problem}")
+        logger.warning(problem)
     entries = [entry for group in registry().by_kind().values() for entry in group]
     words = [(entry.component.kind, entry.component.name, entry.origin) for entry in entries]
     if only and only not in (known := {word for own in words for word in own}):

@@ -22,8 +22,8 @@ def _list_by_default(context: Context) -> None:
 @app.command("list")
 def list_recipes() -> None:
     """List the shipped recipes."""
+    from pdiff.recipes import shipped_recipes
     from pdiff.recipes.document import read_document
-    from pdiff.recipes.finding import shipped_recipes
 
     recipes = shipped_recipes()
     width = max(map(len, recipes))
@@ -39,7 +39,7 @@ def show(
     plugins: options.Plugins = None,
 ) -> None:
     """Print a recipe with everything that it inherits, and every default."""
-    from pdiff.recipes import load_recipe
+    from pdiff.recipes.load import load_recipe
 
     print(load_recipe(recipe, sets or (), size).to_yaml(), end="")
 
@@ -52,7 +52,7 @@ def copy(
 ) -> None:
     """Copy a shipped recipe to a file that you can edit."""
     from pdiff.files import write_text
-    from pdiff.recipes.finding import recipe_path
+    from pdiff.recipes import recipe_path
 
     source, file = recipe_path(recipe), file or Path()
     file = file / source.name if file.is_dir() else file
@@ -70,14 +70,13 @@ def validate(
     plugins: options.Plugins = None,
 ) -> None:
     """Check that recipes are well formed, and that their parts fit together."""
-    from pdiff.network.network import Network
-    from pdiff.network.sizing import preparation_for
-    from pdiff.recipes import load_recipe
+    from pdiff.model.ensemble import Ensemble, preprocessing_for
+    from pdiff.recipes.load import load_recipe
 
     for name in recipes:
         recipe = load_recipe(name, sets or (), size)
-        network = Network(recipe, preparation_for(recipe.footage))
-        print(f"{name} is valid: {network.parameter_count():,} parameters")
+        ensemble = Ensemble(recipe, preprocessing_for(recipe.footage))
+        print(f"{name} is valid: {ensemble.parameter_count():,} parameters")
 
 
 @app.command()
@@ -85,6 +84,6 @@ def schema(plugins: options.Plugins = None) -> None:
     """Print a JSON schema for editors, with the options of every component on offer."""
     import json
 
-    from pdiff.recipes.json_schema import recipe_schema
+    from pdiff.recipes.describe import recipe_schema
 
     print(json.dumps(recipe_schema(), indent=2))

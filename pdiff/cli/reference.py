@@ -11,7 +11,7 @@ from pdiff.cli import app
 from pdiff.core.component import Options
 from pdiff.core.registry import registry
 from pdiff.files import write_text
-from pdiff.recipes.describing import describe_options
+from pdiff.recipes.describe import describe_options
 from pdiff.recipes.schema import Recipe
 
 DISTRIBUTION = "pdiff-vad"

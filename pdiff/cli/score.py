@@ -1,5 +1,6 @@
-"""`pdiff score`."""
+"""`pdiff score` and `pdiff eval`."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from pdiff.cli import options
+from pdiff.errors import PdiffError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from pdiff.footage import Video
-    from pdiff.scoring.job import Outcome
+    from pdiff.scoring import Outcome
+    from pdiff.video.source import Video
+
+logger = logging.getLogger(__name__)
 
 
 def score(
@@ -30,11 +34,11 @@ def score(
 ) -> None:
     """Score every frame of some footage, and list its events."""
     from pdiff.console import counted
-    from pdiff.footage import find_videos
-    from pdiff.network.folder import read_card
-    from pdiff.results.folder import EVENTS
+    from pdiff.model.io import read_metadata
+    from pdiff.results import EVENTS
+    from pdiff.video.datasets import find_videos
 
-    read_card(model)  # First, so that swapped arguments are blamed on the model.
+    read_metadata(model)  # First, so that swapped arguments are blamed on the model.
     outcome = score_into(
         model,
         find_videos(videos, split="test", fps=fps),
@@ -67,10 +71,9 @@ def score_into(
     labels: Mapping[str, "np.ndarray"] | None = None,
 ) -> "Outcome":
     """Score videos into a folder, sharing them among the processes of `accelerate launch`."""
-    from pdiff.console import say
-    from pdiff.processes import launched_count, start_accelerator
-    from pdiff.report.run import score_and_report
-    from pdiff.scoring.detector import Detector
+    from pdiff.distributed import launched_count, start_accelerator
+    from pdiff.inference.detector import Detector
+    from pdiff.scoring import score_and_report
 
     own_device = start_accelerator(device).device if launched_count() > 1 else device
     detector = Detector.load(model, device=own_device, overrides=overrides).ignoring(*ignore)
@@ -80,5 +83,85 @@ def score_into(
     )
     if outcome.is_main:
         rate = outcome.frames / (time.monotonic() - started)
-        say(f"Scored {outcome.frames:,} frames at {rate:,.1f} a second.")
+        logger.info(f"Scored {outcome.frames:,} frames at {rate:,.1f} a second.")
     return outcome
+
+
+def evaluate(
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
+    model: Annotated[
+        Path | None, Argument(metavar="[MODEL]", help="A model folder, to score --data with.")
+    ] = None,
+    data: Annotated[
+        Path | None, Option(metavar="PATH", help="The test footage, or a benchmark's root.")
+    ] = None,
+    scores: Annotated[
+        Path | None, Option(metavar="FILE", help="Judge this CSV, from any tool, with no model.")
+    ] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="A CSV of intervals, or a benchmark's labels.")
+    ] = None,
+    protocol: Annotated[
+        str, Option(metavar="NAME", help="default, ma-pdm, min-max or padded-macro.")
+    ] = "default",
+    masks: Annotated[
+        Path | None, Option(metavar="DIR", help="Pixel masks, for RBDC and TBDC.")
+    ] = None,
+    tracks: Annotated[
+        Path | None, Option(metavar="FILE", help="True boxes, in place of --masks.")
+    ] = None,
+    allow_gaps: Annotated[
+        bool, Option("--allow-gaps", help="With --scores, leave out frames whose score is empty.")
+    ] = False,
+    report: Annotated[bool, Option(help="With a model, write the HTML report.")] = True,
+    ignore: options.Ignores = None,
+    fps: options.Fps = None,
+    sets: options.ScoringSets = None,
+    device: options.Device = None,
+    plugins: options.Plugins = None,
+) -> None:
+    """Judge a model, or a file of scores, against labels."""
+    if (model is None) == (scores is None) or (model and not data):
+        raise PdiffError("Give either MODEL with --data, or --scores.")
+    if scores and sets:
+        raise PdiffError("--set changes a model, so it can't be used with --scores.")
+    if scores and ignore:
+        raise PdiffError("--ignore changes scores as they are made, so it needs MODEL.")
+
+    from pdiff.evaluation.evaluate import evaluate_against
+    from pdiff.evaluation.present import summarise
+    from pdiff.evaluation.protocols import find_protocol
+    from pdiff.evaluation.truth import GroundTruth
+    from pdiff.results import METRICS, SCORES, require_replaceable
+
+    find_protocol(protocol)
+    require_replaceable(out, [METRICS])
+    truth = GroundTruth(labels, data, masks=masks, tracks=tracks, fps=fps)
+    ok = True
+    if model:
+        flags = truth.fit_footage().anomalous  # Before hours go into scoring.
+        outcome = score_into(
+            model,
+            truth.videos,
+            out,
+            overrides=sets or (),
+            device=device,
+            ignore=ignore or (),
+            report=report,
+            labels=flags,
+        )
+        if not outcome.is_main:
+            return  # The main process gives the exit status, once it has written everything.
+        # Our own scorer leaves a gap only where the footage has one.
+        ok, allow_gaps = outcome.ok, True
+    metrics = evaluate_against(
+        scores or out / SCORES, truth, protocol, out=out, allow_gaps=allow_gaps
+    )
+    print(summarise(metrics))
+    print(f"Written    metrics.json, roc.png and timelines.png in {out}")
+    if model and outcome.page:
+        from pdiff.report.page import show_metrics
+
+        print(f"Report     {show_metrics(out, metrics)}")
+    if not ok:
+        raise Exit(1)

@@ -1,12 +1,15 @@
-"""`pdiff train` and `pdiff calibrate`."""
+"""The commands that write a model: `train`, `calibrate`, `import` and `export`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from pdiff.cli import options
 from pdiff.errors import PdiffError
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -24,21 +27,20 @@ def train(
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would take.")] = False,
 ) -> None:
     """Learn normal footage, and write a model folder."""
-    from pdiff.console import say
-    from pdiff.processes import is_main_process
-    from pdiff.recipes import load_recipe
+    from pdiff.distributed import is_main_process
+    from pdiff.recipes.load import load_recipe
 
     resolved = load_recipe(recipe, sets or (), size)
-    from pdiff.training import run
-    from pdiff.training.interrupts import Interrupted
+    from pdiff.training import train as training
+    from pdiff.training.trainer import Interrupted
 
     if dry_run:
-        result = run.dry_run(resolved, data, fps=fps, device=device)
+        result = training.dry_run(resolved, data, fps=fps, device=device)
     elif out is None:
         raise PdiffError("Give the model folder to write with --out.")
     else:
         try:
-            run.train(
+            training.train(
                 resolved,
                 data,
                 out,
@@ -49,7 +51,7 @@ def train(
                 overwrite=overwrite,
             )
         except Interrupted as stop:
-            say(str(stop))
+            logger.info(str(stop))
             raise Exit(130) from None
         result = str(out)
     if is_main_process():
@@ -70,10 +72,10 @@ def calibrate(
     plugins: options.Plugins = None,
 ) -> None:
     """Set a model's threshold from more normal footage."""
-    from pdiff.scoring import recalibration
-    from pdiff.scoring.promises import describe
+    from pdiff.inference import calibration as calibrating
+    from pdiff.inference.calibration import describe
 
-    calibration = recalibration.calibrate(
+    calibration = calibrating.calibrate(
         model,
         data,
         false_alarms_per_hour=false_alarms_per_hour,
@@ -82,3 +84,33 @@ def calibrate(
         device=device,
     )
     print(describe(calibration, false_alarms_per_hour))
+
+
+def import_(
+    checkpoint: Annotated[Path, Argument(help="A checkpoint of MA-PDM's authors' code.")],
+    out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")],
+    overwrite: options.Overwrite = False,
+    plugins: options.Plugins = None,
+) -> None:
+    """Turn another project's checkpoint into a model folder."""
+    from pdiff.model.importing import import_checkpoint
+
+    import_checkpoint(checkpoint, out, overwrite=overwrite)
+    logger.info("It gives scores now. For events, set a threshold with `pdiff calibrate`.")
+    print(out)
+
+
+def export(
+    model: options.ModelFolder,
+    out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")],
+    sets: options.ScoringSets = None,
+    plugins: options.Plugins = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write a model's networks as ONNX, in a folder that score, eval and watch can run."""
+    from pdiff import exporting
+
+    errors = exporting.export(model, out, overrides=sets or (), overwrite=overwrite)
+    for name, error in errors.items():
+        print(f"{name}: agrees with PyTorch to {error:.1g}")
+    print(out)

@@ -1,5 +1,6 @@
 """`pdiff watch`."""
 
+import logging
 import os
 import re
 import signal
@@ -15,8 +16,10 @@ from pdiff.cli import options
 from pdiff.errors import PdiffError
 
 if TYPE_CHECKING:
-    from pdiff.live.sink import Sink
+    from pdiff.live.sinks import Sink
     from pdiff.live.watcher import Watcher
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -61,9 +64,9 @@ def watch(
     if re.match(r"\w\w+:[/\\]", str(model)):  # A URL, which no message may repeat.
         raise PdiffError("Give the model folder first, and then the sources.")
 
+    from pdiff.inference.detector import Detector
     from pdiff.live.settings import WatchSettings
     from pdiff.live.watcher import Watcher
-    from pdiff.scoring.detector import Detector
 
     settings = _validated(
         "watch",
@@ -84,7 +87,6 @@ def watch(
 
 
 def _run(watcher: "Watcher") -> None:
-    from pdiff.console import say
 
     def stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # A second one doesn't wait for the sinks.
@@ -92,11 +94,11 @@ def _run(watcher: "Watcher") -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    say(f"Watching {', '.join(watcher.tallies)}. Stop with Ctrl-C.")
+    logger.info(f"Watching {', '.join(watcher.tallies)}. Stop with Ctrl-C.")
     tallies = watcher.run()
     for name, tally in tallies.items():
         frames = f"frames {tally.frames:,}, dropped {tally.dropped:,}"
-        say(f"{name}: {frames}, anomalies {tally.anomalies:,}.")
+        logger.info(f"{name}: {frames}, anomalies {tally.anomalies:,}.")
     try:
         sys.stdout.flush()
     except BrokenPipeError:  # Python would complain of it again as it exits.
@@ -131,8 +133,8 @@ def _parsed(text: str) -> Any:
 
 
 def _sink(given: Any) -> "Sink":
-    from pdiff.core.choice import Choice
-    from pdiff.live.sink import Sink
+    from pdiff.core.registry import Choice
+    from pdiff.live.sinks import Sink
 
     return _validated("--sink", lambda: Choice.of(Sink, given)).build()
 

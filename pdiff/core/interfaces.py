@@ -1,19 +1,137 @@
-"""The interfaces that a model is composed from, besides Condition."""
+"""The interfaces that a model is composed from."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
-from pdiff.core.clips import Clips
-from pdiff.core.condition import Declaration, Guidance
-from pdiff.core.part import Part, Setup
-from pdiff.core.patches import Corners, Places
-from pdiff.core.randomness import Random
-from pdiff.core.signal import Signal
+from pdiff.core.clips import Clips, Random
+from pdiff.core.ops import Corners, Places
+from pdiff.core.registry import registry
+from pdiff.core.signals import Part, Setup, Signal
+from pdiff.errors import PluginError, RecipeError
+
+
+class Patches(NamedTuple):
+    """What a condition's per-patch stage sees."""
+
+    values: Tensor
+    """(N, steps, K, p, p): what `prepare` gave over the history, oldest first."""
+    elapsed: Tensor
+    """(N, steps): the working periods that led up to each step."""
+    places: Places
+    scored: bool = False
+    """Whether the score uses this condition's `residual`."""
+
+
+class Guidance(NamedTuple):
+    """What a condition gives for N patches. Any field may be left out."""
+
+    channels: Tensor | None = None
+    """(N, K, p, p), joined to the denoiser's input."""
+    skips: tuple[Tensor, ...] = ()
+    """Feature maps (N, K, h, w), added to the denoiser's skips."""
+    embedding: Tensor | None = None
+    """(N, D), added to the noise level's embedding."""
+    loss: Tensor | None = None
+    """A mean over patches, added to the training loss."""
+    residual: Tensor | None = None
+    """(N, K, p, p), whose square is an error map under the condition's name in the recipe."""
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """The sizes of a condition's guidance, from which a denoiser sizes itself."""
+
+    channels: int = 0
+    skips: tuple[tuple[int, ...], ...] = ()
+    """The (K, h, w) of each."""
+    embedding: int = 0
+
+    @classmethod
+    def of(cls, guidance: Guidance) -> "Declaration":
+        return cls(
+            0 if guidance.channels is None else guidance.channels.shape[1],
+            tuple(tuple(skip.shape[1:]) for skip in guidance.skips),
+            0 if guidance.embedding is None else guidance.embedding.shape[1],
+        )
+
+
+class Condition(Signal):
+    """Turns a clip's history, never its target frame, into guidance.
+
+    Override `prepare` (whole frames, no gradients), `forward` (patches, learned), or both.
+    """
+
+    kind = "condition"
+    steps: slice = slice(None)
+    """Which of the history's values `forward` gets."""
+    has_error_map: bool = False
+    """Whether `forward` gives a `residual` when asked."""
+
+    def forward(self, patches: Patches) -> Guidance:
+        """Default: every step's values, as input channels."""
+        return Guidance(channels=patches.values.flatten(1, 2))
+
+    @cached_property
+    def declaration(self) -> Declaration:
+        """What `forward` gives. Override it if a trial on blank patches won't do."""
+        training = self.training
+        try:
+            with torch.no_grad():
+                return Declaration.of(self.eval()(self._blank_patches()))
+        except RecipeError:
+            raise
+        except Exception as error:
+            raise PluginError(
+                f"On blank frames, {registry().describe(self)} failed with "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        finally:
+            self.train(training)
+
+    def guide(self, clips: Clips, corners: Corners | None, *, scored: bool = False) -> Guidance:
+        """Run both stages on patches whose corners are in frame pixels, or on whole frames."""
+        elapsed = clips.past_elapsed(self, self.steps)
+        if corners is None:
+            origin = torch.zeros_like(clips.cameras)
+            values, places = clips.past(self, self.steps), Places(clips.cameras, origin, origin)
+        else:
+            values = clips.past_patches(self, self.steps, corners, self.setup.patch)
+            places = Places(clips.cameras[corners.clip], corners.top, corners.left)
+            elapsed = elapsed[corners.clip]
+        guidance: Guidance = self(Patches(values, elapsed, places, scored))
+        self._check(guidance, len(values))
+        return guidance
+
+    def _check(self, guidance: Guidance, count: int) -> None:
+        tensors = [guidance.channels, guidance.embedding, *guidance.skips]
+        counts = {len(tensor) for tensor in tensors if tensor is not None}
+        if Declaration.of(guidance) != self.declaration or counts - {count}:
+            raise PluginError(
+                f"For {count} patches, {registry().describe(self)} gave "
+                f"{Declaration.of(guidance)} for {sorted(counts)}, but declared {self.declaration}."
+            )
+
+    def _blank_patches(self) -> Patches:
+        setup, (channels, height, width) = self.setup, self.shape
+        if self.span > setup.history:
+            raise RecipeError(f"'{self.name}' needs footage.history of {self.span} or more")
+        if (height * self.cell, width * self.cell) != (setup.height, setup.width):
+            raise ValueError(f"prepare() gave {width}x{height}, which doesn't divide the frame")
+        if setup.patch % self.cell:
+            raise RecipeError(f"'{self.name}' needs a patch that is a multiple of {self.cell}")
+        if setup.patch:
+            height = width = setup.patch // self.cell
+        count = len(range(setup.history - self.span + 1)[self.steps])
+        origin = torch.zeros(2, dtype=torch.long)
+        values = torch.zeros(2, count, channels, height, width)
+        return Patches(values, torch.ones(2, count), Places(origin, origin, origin))
 
 
 class Recall(NamedTuple):
@@ -205,3 +323,65 @@ class Model(Part):
     def pictures(self, clips: Clips) -> dict[str, Tensor]:
         """Images (B, K, h, w) that show a tracker how training is going."""
         return {name: error[:, None] for name, error in self.errors(clips, self.maps).items()}
+
+
+Shape = tuple[int, ...]
+
+
+class Intake(nn.Module):
+    """Routes guidance to a denoiser's input, embedding and skips.
+
+    Features that mirror the denoiser's skips are added one to one. Any other is added to every
+    skip of the nearest size, through a 1×1 convolution where widths differ.
+    """
+
+    def __init__(self, wiring: Wiring, embedding: int, skips: Sequence[Shape]) -> None:
+        """`embedding` is the denoiser's embedding width, and `skips` its skips' (K, h, w)."""
+        super().__init__()
+        self.channels = wiring.channels + sum(d.channels for d in wiring.declarations)
+        self.projections = nn.ModuleList(
+            nn.Identity() if d.embedding in (0, embedding) else nn.Linear(d.embedding, embedding)
+            for d in wiring.declarations
+        )
+        self.adapters = nn.ModuleList()
+        self._routes: list[tuple[int, int, int]] = []
+        for condition, declaration in enumerate(wiring.declarations):
+            for feature, skip in _pairs(declaration.skips, tuple(skips)):
+                widths = declaration.skips[feature][0], skips[skip][0]
+                same = widths[0] == widths[1]
+                self.adapters.append(nn.Identity() if same else nn.Conv2d(*widths, 1))
+                self._routes.append((condition, feature, skip))
+
+    def input(self, noisy: Tensor, guidance: Sequence[Guidance]) -> Tensor:
+        """The conditions' channels, then the noisy patch."""
+        given = [_resized(g.channels, noisy) for g in guidance if g.channels is not None]
+        return torch.cat([*given, noisy], dim=1)
+
+    def embedding(self, own: Tensor, guidance: Sequence[Guidance]) -> Tensor:
+        for project, given in zip(self.projections, guidance, strict=True):
+            if given.embedding is not None:
+                own = own + project(given.embedding)
+        return own
+
+    def skips(self, own: Sequence[Tensor], guidance: Sequence[Guidance]) -> list[Tensor]:
+        skips = list(own)
+        for adapt, (condition, feature, skip) in zip(self.adapters, self._routes, strict=True):
+            added = adapt(guidance[condition].skips[feature])
+            skips[skip] = skips[skip] + _resized(added, skips[skip])
+        return skips
+
+
+def _pairs(features: tuple[Shape, ...], skips: tuple[Shape, ...]) -> list[tuple[int, int]]:
+    mirrored = len(skips) if features[: len(skips)] == skips else 0
+    pairs = [(index, index) for index in range(mirrored)]
+    for feature in range(mirrored, len(features)):
+        gaps = [abs(skip[1] - features[feature][1]) for skip in skips]
+        pairs += [(feature, skip) for skip, gap in enumerate(gaps) if gap == min(gaps)]
+    return pairs
+
+
+def _resized(values: Tensor, like: Tensor) -> Tensor:
+    if values.shape[2:] == like.shape[2:]:
+        return values
+    mode = "area" if values.shape[2] > like.shape[2] else "nearest"
+    return functional.interpolate(values, size=like.shape[2:], mode=mode)

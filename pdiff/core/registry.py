@@ -1,4 +1,4 @@
-"""Finds plugins and looks their components up by kind and name."""
+"""Finding plugins, looking their components up by name, and choosing one in a recipe."""
 
 import importlib.util
 import inspect
@@ -11,13 +11,27 @@ from functools import cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar, cast
+from typing import Any, Generic, TypeVar, cast, get_args
 
 import pluggy
+from pydantic_core import PydanticCustomError, core_schema
 
-from pdiff.core import hooks
 from pdiff.core.component import Component, Options
-from pdiff.errors import PluginError, suggest
+from pdiff.errors import PdiffError, PluginError, suggest
+
+PROJECT = "pdiff"
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@hookspec
+def pdiff_components() -> Iterable[type[Component]]:
+    """The components that a plugin supplies.
+
+    A plugin that leaves this out supplies every concrete component defined in its module.
+    """
+    raise NotImplementedError
+
 
 C = TypeVar("C", bound=Component)
 _MACHINERY = {"pdiff", "pluggy", "torch", *sys.stdlib_module_names}
@@ -41,7 +55,7 @@ class Registry:
 
     def load_installed(self) -> None:
         # pluggy's own loader stops at the first failure and hides duplicates.
-        for point in entry_points(group=hooks.PROJECT):
+        for point in entry_points(group=PROJECT):
             origin = point.dist.name if point.dist else point.name
             try:
                 self.add(point.load, origin)
@@ -124,8 +138,8 @@ def _clash(entries: list[Entry]) -> str:
 
 
 def _components_of(plugin: object) -> list[type[Component]]:
-    manager = pluggy.PluginManager(hooks.PROJECT)
-    manager.add_hookspecs(hooks)
+    manager = pluggy.PluginManager(PROJECT)
+    manager.add_hookspecs(sys.modules[__name__])
     manager.register(plugin)
     manager.check_pending()
     offers: list[Iterable[type[Component]]] = manager.hook.pdiff_components()
@@ -175,3 +189,72 @@ def registry() -> Registry:
 def load_plugin(path: str | Path) -> None:
     """Make the components in a local Python file available to recipes and models."""
     registry().load_file(Path(path))
+
+
+KIND_MARKER = "x-pdiff-kind"
+"""Stands for a whole kind of component in a JSON schema."""
+
+
+class Choice(Generic[C]):
+    """A component with validated options: in YAML, a name or a mapping with `type:`.
+
+    Declare one as `memory: Choice[Memory] = choose("global")`.
+    """
+
+    def __init__(self, component: type[C], options: Options) -> None:
+        self.component, self.options = component, options
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Choice) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"Choice({self.dump()})"
+
+    @classmethod
+    def of(cls, interface: type[C], given: Any) -> "Choice[C]":
+        if isinstance(given, Choice):
+            return given
+        settings = dict(given) if isinstance(given, dict) else {"type": given}
+        name = settings.pop("type", None)
+        if not isinstance(name, str):
+            raise ValueError(f"give the name of a {interface.kind}, or a mapping with 'type:'")
+        try:
+            component = registry().find(interface, name)
+        except PluginError as error:
+            context = {"reason": str(error)}
+            raise PydanticCustomError("unknown_component", "{reason}", context) from error
+        return cls(component, component.Options.model_validate(settings))
+
+    @staticmethod
+    def completed(given: Any, default: Any) -> Any:
+        """Options given with no `type` are those of the default component."""
+        default = {"type": default} if isinstance(default, str) else default
+        untyped = isinstance(given, dict) and "type" not in given
+        return default | given if untyped and isinstance(default, dict) else given
+
+    def build(self, *context: Any) -> C:
+        """Construct the component. `context` is what its interface takes after the options."""
+        try:
+            return self.component(self.options, *context)
+        except PdiffError:
+            raise
+        except Exception as error:
+            culprit = registry().describe(self.component)
+            raise PluginError(f"Building {culprit} failed: {explain(error)}") from error
+
+    def dump(self) -> dict[str, Any]:
+        return {"type": self.component.name, **self.options.model_dump(mode="json")}
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, _: Any) -> core_schema.CoreSchema:
+        (interface,) = get_args(source)
+        return core_schema.no_info_plain_validator_function(
+            lambda given: cls.of(interface, given),
+            serialization=core_schema.plain_serializer_function_ser_schema(cls.dump),
+            metadata={"pydantic_js_functions": [lambda *_: {KIND_MARKER: interface.kind}]},
+        )
+
+
+def choose(name: str, **options: Any) -> Any:
+    """The default of a `Choice` option."""
+    return {"type": name, **options} if options else name

@@ -1,16 +1,18 @@
 """The demo: generate footage, train on the normal part, and evaluate on the rest."""
 
+import logging
 from pathlib import Path
 
-from pdiff.console import say
-from pdiff.demo.scene import film, record, walkers
-from pdiff.demo.story import INCIDENTS, SECONDS, actors
-from pdiff.evaluation import GroundTruth, evaluate
+from pdiff.demo.scene import INCIDENTS, SECONDS, actors, film, record, walkers
+from pdiff.evaluation.evaluate import evaluate
+from pdiff.evaluation.truth import GroundTruth
 from pdiff.files import write_text
-from pdiff.network.folder import require_vacant
+from pdiff.model.io import require_vacant
 from pdiff.report.page import show_metrics
-from pdiff.report.run import score_and_report
-from pdiff.training.run import train
+from pdiff.scoring import score_and_report
+from pdiff.training.train import train
+
+logger = logging.getLogger(__name__)
 
 _NORMAL_SECONDS, _STEPS = 80, 500
 _MARKER = ".pdiff-demo"
@@ -21,7 +23,7 @@ def run_demo(out: Path, device: str | None = None) -> str:
     if not (out / _MARKER).exists():
         require_vacant(out, "Choose another --out.")
     write_text(out / _MARKER, "")
-    say(f"Filming a street, first as usual and then with {', '.join(INCIDENTS)}.")
+    logger.info(f"Filming a street, first as usual and then with {', '.join(INCIDENTS)}.")
     normal = record(out / "normal.mp4", film(walkers(_NORMAL_SECONDS, seed=0), _NORMAL_SECONDS))
     test, labels = record(out / "street.mp4", film(actors(), SECONDS)), out / "labels.csv"
     rows = (f"street,{actor.start},{actor.leaves}\n" for actor in INCIDENTS.values())

@@ -8,15 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from pdiff.errors import LabelError
-from pdiff.footage import Video, find_videos
-from pdiff.footage.dataset import dataset_around
-from pdiff.footage.listing import absolute, natural_key
-from pdiff.labels import Timeline, read_labels
-from pdiff.labels.annotations import LengthError
-from pdiff.labels.fitting import Timelines
-from pdiff.labels.names import VideoNames, some
-from pdiff.labels.tracks import read_tracks, tracks_from_masks
+from pdiff.labels.annotations import LengthError, Timeline, Timelines
+from pdiff.labels.formats import read_labels
+from pdiff.labels.matching import VideoNames, some
+from pdiff.labels.regions import read_tracks, tracks_from_masks
 from pdiff.results import VideoScores
+from pdiff.video.datasets import dataset_around, find_videos
+from pdiff.video.listing import absolute, natural_key
+from pdiff.video.source import Video
 
 
 @dataclass(frozen=True)

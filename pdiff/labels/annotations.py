@@ -1,12 +1,13 @@
-"""The ways in which one video's anomalous frames are written down."""
+"""One video's anomalous frames, and the timeline that they are fitted to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from pdiff.errors import LabelError
+from pdiff.video.source import Video
 
 _ROUNDING = 0.0011  # Seconds. Score files and containers round times to the millisecond.
 _OVERRUN = 1.0  # People round a video's last second up.
@@ -97,3 +98,39 @@ def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
     """The first and last index of each run of True."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return [(int(first), int(stop) - 1) for first, stop in edges.reshape(-1, 2)]
+
+
+T = TypeVar("T")
+
+
+def stated_timeline(video: Video) -> Timeline:
+    """What the header says. Some containers' lengths are a few frames off."""
+    info = video.probe()
+    if not info.frames:  # A bare stream, or a recording that was never closed.
+        return counted_timeline(video)
+    times = np.arange(info.frames) / info.fps if info.fps else None
+    return Timeline(info.frames, times, (info.width, info.height))
+
+
+def counted_timeline(video: Video) -> Timeline:
+    source = video.open()
+    times = np.array([slot.time for slot in source.read(lambda _: False)])
+    return Timeline(len(times), times if source.fps else None, video.probe()[:2])
+
+
+class Timelines:
+    """The timelines of some videos."""
+
+    def __init__(self, videos: Iterable[Video]) -> None:
+        self._uncounted = list(videos)
+        self.known = {video.name: stated_timeline(video) for video in self._uncounted}
+
+    def check(self, use: Callable[[Mapping[str, Timeline]], T]) -> T:
+        """Call `use`. If it objects to a length, count the frames and let it try again."""
+        try:
+            return use(self.known)
+        except LengthError:
+            while self._uncounted:
+                video = self._uncounted.pop()
+                self.known[video.name] = counted_timeline(video)
+        return use(self.known)

@@ -7,10 +7,65 @@ from pathlib import Path
 import numpy as np
 
 from pdiff.errors import LabelError
-from pdiff.labels.annotations import Annotation, FrameMask, Intervals
-from pdiff.labels.arrays import load_cells, load_npy
-from pdiff.labels.interval_csv import read_interval_csv
+from pdiff.labels.annotations import Annotation, FrameMask, Intervals, Periods
 from pdiff.labels.matching import JoinedLabels, Labels, NamedLabels, OrderedLabels
+from pdiff.tables import Table
+
+
+def load_npy(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise LabelError(f"{path} is not a plain NumPy array: {error}") from error
+
+
+def load_cells(path: Path, variable: str) -> list[np.ndarray]:
+    """The arrays in a MATLAB cell array."""
+    from scipy.io import loadmat
+
+    with path.open("rb") as file:
+        try:
+            found = loadmat(file, variable_names=[variable])
+        except Exception as error:  # A damaged file can raise nearly anything.
+            raise LabelError(f"{path} can't be read as a MATLAB file: {error}") from error
+    if variable not in found:
+        raise LabelError(f"{path} has no variable '{variable}'.")
+    cells = found[variable]
+    # MATLAB's cell2mat, and SciPy's savemat, turn cells of one shape into a plain array.
+    return list(cells.ravel() if cells.dtype == object else cells.reshape(-1, *cells.shape[-2:]))
+
+
+_IN_FRAMES = ("video", "first_frame", "last_frame")
+_IN_TIME = ("video", "start", "end")
+_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)")
+
+
+def read_interval_csv(path: Path) -> NamedLabels:
+    table = Table(path, _IN_FRAMES, _IN_TIME)
+    return NamedLabels(path, [(table.name(row), _interval(table, row)) for row in table])
+
+
+def _interval(table: Table, row: dict[str, str]) -> Annotation:
+    _, opening, closing = table.layout
+    if not (row[opening] + row[closing]).strip():
+        return Intervals()
+    in_frames = table.layout == _IN_FRAMES
+    start, end = (
+        table.frame(row, column) if in_frames else _seconds(table, row, column)
+        for column in (opening, closing)
+    )
+    if not 0 <= start <= end:
+        raise table.error(f"it runs from {row[opening]} to {row[closing]}")
+    return Intervals([(int(start), int(end))]) if in_frames else Periods([(start, end)])
+
+
+def _seconds(table: Table, row: dict[str, str], column: str) -> float:
+    """From seconds, m:ss or h:mm:ss."""
+    if clock := _CLOCK.fullmatch(row[column].strip()):
+        hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
+        return 3600 * hours + 60 * minutes + seconds
+    return table.number(row, column)
+
 
 AVENUE_ENDING, _UBNORMAL_ENDING = "_label.mat", "_tracks.txt"
 _NAME_AND_FRAMES = re.compile(r"(?P<name>.+?)(?P<frames>(\s+-?\d+\s+-?\d+)+)")

@@ -1,5 +1,25 @@
-"""Recipes: YAML that composes components, read and validated before any work starts."""
+"""Recipes: YAML that composes components. This module finds their files, with no slow import."""
 
-import lazy_loader
+from importlib.resources import files
+from pathlib import Path
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from pdiff.errors import RecipeError, suggest
+
+
+def shipped_recipes() -> dict[str, Path]:
+    """The recipes that come with pdiff, by name."""
+    root = Path(str(files("pdiff_recipes")))
+    paths = (path for path in root.rglob("*.yaml") if path.parent != root / "sweeps")
+    return dict(sorted((p.relative_to(root).with_suffix("").as_posix(), p) for p in paths))
+
+
+def recipe_path(name: str | Path, folder: Path = Path()) -> Path:
+    """A shipped recipe's file, or else the YAML file at that path from `folder`."""
+    shipped = shipped_recipes()
+    if isinstance(name, str) and name in shipped:
+        return shipped[name]
+    if (folder / name).is_file():
+        return folder / name
+    if Path(name).suffix.lower() in (".yaml", ".yml"):
+        raise RecipeError(f"The recipe file {folder / name} does not exist.")
+    raise RecipeError(f"There is no recipe or file named '{name}'. {suggest(str(name), shipped)}")

@@ -12,9 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from pdiff.core.choice import Choice
 from pdiff.core.component import Options
 from pdiff.core.interfaces import Model
+from pdiff.core.registry import Choice
 from pdiff.errors import suggest
 from pdiff.recipes.document import yaml_text
 

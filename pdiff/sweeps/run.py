@@ -1,5 +1,6 @@
 """Running the cells of a sweep that are not done yet."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -8,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-from pdiff.console import say
 from pdiff.files import write_text
-from pdiff.network.folder import RECIPE
+from pdiff.model.io import RECIPE
 from pdiff.sweeps import worker
 from pdiff.sweeps.plan import Cell
 from pdiff.sweeps.worker import DONE, FAILURE, INTERRUPTED, Order
+
+logger = logging.getLogger(__name__)
 
 
 def is_done(cell: Cell) -> bool:
@@ -29,7 +31,7 @@ def run_cells(
         if not is_done(cell):
             waiting.setdefault(cell.folder, []).append(cell)
     models = len({cell.folder for cell in cells})
-    say(f"{models - len(waiting)} of {models} models are already trained and scored.")
+    logger.info(f"{models - len(waiting)} of {models} models are already trained and scored.")
     pool = ThreadPoolExecutor(jobs)
     try:
         list(pool.map(lambda group: _run_model(group, jobs, device, plugins), waiting.values()))
@@ -40,7 +42,7 @@ def run_cells(
 def _run_model(cells: list[Cell], jobs: int, device: str | None, plugins: Sequence[Path]) -> None:
     first, benchmark = cells[0], cells[0].benchmark
     title = f"{benchmark.name}, {first.row}, seed {first.seed}"
-    say(f"Starting {title}.")
+    logger.info(f"Starting {title}.")
     write_text(first.folder / RECIPE, first.trained.to_yaml())
     for cell in cells:
         write_text(cell.results / RECIPE, cell.scored.to_yaml())
@@ -63,7 +65,7 @@ def _run_model(cells: list[Cell], jobs: int, device: str | None, plugins: Sequen
         if not failure.exists():
             write_text(failure, f"Its process ended with status {status}.")
     reason = unfinished[0].read_text(encoding="utf-8") if unfinished else None
-    say(f"Failed {title}: {reason}" if reason else f"Finished {title}.")
+    logger.info(f"Failed {title}: {reason}" if reason else f"Finished {title}.")
 
 
 def _launch(order: Order, jobs: int) -> int:

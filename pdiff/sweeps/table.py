@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pdiff.errors import PdiffError
-from pdiff.evaluation.judge import Judge
+from pdiff.evaluation.evaluate import Evaluator
 from pdiff.files import write_text
-from pdiff.results import read_scores
-from pdiff.results.folder import SCORES
-from pdiff.sweeps.plan import Cell
-from pdiff.sweeps.schema import Sweep
+from pdiff.results import SCORES, read_scores
+from pdiff.sweeps.plan import Cell, Sweep
 from pdiff.sweeps.worker import DONE, FAILURE
 from pdiff.tables import as_text
 
@@ -50,12 +48,12 @@ class Entry:
             return
         try:
             scores = read_scores(cell.results / SCORES)
-            judge = Judge(scores, cell.benchmark.truth, protocol, allow_gaps=True)
+            evaluator = Evaluator(scores, cell.benchmark.truth, protocol, allow_gaps=True)
         except (PdiffError, OSError) as error:
             self.failures[cell.seed] = str(error)
             return
         done = json.loads((cell.results / DONE).read_bytes())
-        self.aucs[cell.seed], self.steps = 100 * judge.frames.micro_auc(), done["steps"]
+        self.aucs[cell.seed], self.steps = 100 * evaluator.frames.micro_auc(), done["steps"]
         self.rates.append(done["fps"])
 
     def __str__(self) -> str:

@@ -1,15 +1,59 @@
 """Trains one model of a sweep and takes its scores, in a process that can fail alone."""
 
+import logging
 import sys
 import time
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from pdiff.console import say
+from pdiff.console import show_messages
 from pdiff.core.registry import load_plugin
 from pdiff.errors import PdiffError
 from pdiff.files import write_json, write_text
+from pdiff.inference.calibration import Normal, fit_calibration, normal_videos
+from pdiff.inference.detector import Detector
+from pdiff.model.ensemble import Ensemble
+from pdiff.model.io import fill, load_model
+from pdiff.recipes.load import load_recipe
+from pdiff.video.datasets import find_videos
+
+logger = logging.getLogger("pdiff.sweeps.worker")
+
+
+def open_as(
+    recipe: Path, model: Path, normal: Path, fps: float | None, device: str | None
+) -> Detector:
+    """The model's weights in another recipe. Scales that no longer hold are measured again."""
+    trained, metadata = load_model(model)
+    ensemble = Ensemble(load_recipe(recipe), metadata.preprocessing, metadata.cameras)
+    fill(ensemble, trained.state_dict(), "rescore changes the network, so its weights don't fit")
+    detector = Detector(ensemble, metadata, device)
+    if _scales_are_stale(ensemble, trained):
+        metadata.calibration = fit_calibration(
+            detector.runtime, _first_videos(detector, normal, fps)
+        )
+    return detector
+
+
+def _scales_are_stale(ensemble: Ensemble, trained: Ensemble) -> bool:
+    for name, term in ensemble.terms.items():
+        before, model = trained.terms.get(name), str(term.model)
+        same_term = before and before.model_copy(update={"weight": term.weight}) == term
+        same_model = ensemble.recipe.models[model] == trained.recipe.models.get(model)
+        if term.scale != "none" and not (same_term and same_model):
+            return True
+    return False
+
+
+def _first_videos(detector: Detector, normal: Path, fps: float | None) -> list[Normal]:
+    """Whole training videos, up to the recipe's count of frames."""
+    chosen: list[Normal] = []
+    for video in normal_videos(detector, find_videos(normal, split="train", fps=fps)):
+        if sum(earlier.frames for earlier in chosen) < detector.recipe.calibration.frames:
+            chosen.append(video._replace(unseen=False))
+    return chosen
+
 
 DONE, FAILURE = "done.json", "failure.txt"
 INTERRUPTED = 130
@@ -29,12 +73,12 @@ class Order(BaseModel):
 
 
 def work(order: Order) -> None:
-    from pdiff.network.folder import CARD, RECIPE
-    from pdiff.training.run import train
+    from pdiff.model.io import METADATA, RECIPE
+    from pdiff.training.train import train
 
     for plugin in order.plugins:
         load_plugin(plugin)
-    if not (model := order.folder / "model").joinpath(CARD).exists():
+    if not (model := order.folder / "model").joinpath(METADATA).exists():
         train(
             order.folder / RECIPE,
             order.train,
@@ -52,10 +96,9 @@ def work(order: Order) -> None:
 
 
 def _score(order: Order, model: Path, results: Path) -> None:
-    from pdiff.footage import find_videos
-    from pdiff.network.folder import RECIPE
-    from pdiff.scoring.job import score_videos
-    from pdiff.sweeps.rescoring import open_as
+    from pdiff.model.io import RECIPE
+    from pdiff.scoring import score_videos
+    from pdiff.video.datasets import find_videos
 
     detector = open_as(results / RECIPE, model, order.train, order.fps, order.device)
     videos, started = find_videos(order.test, split="test", fps=order.fps), time.monotonic()
@@ -63,7 +106,7 @@ def _score(order: Order, model: Path, results: Path) -> None:
     if not outcome.ok:
         raise PdiffError(f"These videos could not be scored: {', '.join(outcome.failed)}.")
     rate = outcome.frames / (time.monotonic() - started)
-    write_json(results / DONE, {"fps": rate, "steps": detector.card.steps})
+    write_json(results / DONE, {"fps": rate, "steps": detector.metadata.steps})
 
 
 def _blame(folders: list[Path], reason: str) -> None:
@@ -72,13 +115,14 @@ def _blame(folders: list[Path], reason: str) -> None:
 
 
 def main() -> None:
-    from pdiff.training.interrupts import Interrupted
+    from pdiff.training.trainer import Interrupted
 
+    show_messages()
     order = Order.model_validate_json(sys.stdin.read())
     try:
         work(order)
     except (Interrupted, KeyboardInterrupt) as stop:
-        say(str(stop))
+        logger.info(str(stop))
         sys.exit(INTERRUPTED)
     except (PdiffError, OSError) as error:
         _blame(order.results, str(error))

@@ -1,6 +1,6 @@
 """Checks a component against its interface's contract: `pdiff.testing.check(MyCondition)`."""
 
 from pdiff.testing.checks import check
-from pdiff.testing.verdicts import ContractError
+from pdiff.testing.harness import ContractError
 
 __all__ = ["ContractError", "check"]

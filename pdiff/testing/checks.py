@@ -1,28 +1,61 @@
-"""The contract that all parts share."""
+"""The contracts that components are checked against."""
 
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+import numpy as np
 import safetensors.torch
 import torch
 
-from pdiff.core.choice import Choice
 from pdiff.core.component import Component, Options
-from pdiff.core.condition import Condition
-from pdiff.core.part import Part, Setup
-from pdiff.core.registry import explain, registry
+from pdiff.core.interfaces import Condition
+from pdiff.core.registry import Choice, explain, registry
+from pdiff.core.signals import Part, Setup
 from pdiff.errors import PluginError
-from pdiff.footage.dataset import Dataset
-from pdiff.network.folder import write_tensors
-from pdiff.network.hardware import autocast
+from pdiff.labels.annotations import Timeline
+from pdiff.model.hardware import autocast
+from pdiff.model.io import write_tensors
 from pdiff.recipes.document import Document, parse_document, yaml_text
-from pdiff.recipes.loading import validate
-from pdiff.testing.datasets import check_dataset
-from pdiff.testing.footage import CLIPS, Film
-from pdiff.testing.rigs import RIGS, Rig
-from pdiff.testing.verdicts import Breach, ContractError, Outputs, require, require_same
+from pdiff.recipes.load import validate
+from pdiff.testing.harness import (
+    CLIPS,
+    HARNESSES,
+    ContractError,
+    FailedCheck,
+    Footage,
+    Harness,
+    Outputs,
+    require,
+    require_same,
+)
+from pdiff.video.datasets import Dataset, Split
+from pdiff.video.source import Video
+
+
+def check_dataset(reader: type[Dataset], root: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as empty:
+        require(not reader.recognises(Path(empty)), "claims an empty folder")
+    if root is None:
+        return
+    require(reader.recognises(root), f"doesn't recognise {root}")
+    dataset = reader(None, root)
+    splits = {split: dataset.videos(split) for split in get_args(Split)}
+    require(any(splits.values()), f"finds no video in {root}")
+    for split, videos in splits.items():
+        require(videos == dataset.videos(split), f"lists other {split} videos when asked again")
+        require(len({v.name for v in videos}) == len(videos), f"names two {split} videos alike")
+    training, testing = ({video.path for video in videos} for videos in splits.values())
+    require(not training & testing, "puts a test video in the training split")
+    if labels := dataset.labels():
+        labels.fit({video.name: _timeline(video) for video in splits["test"]})
+
+
+def _timeline(video: Video) -> Timeline:
+    width, height, fps, frames, _ = video.probe()
+    return Timeline(frames, np.arange(frames) / fps if fps else None, (width, height))
+
 
 SETUPS = (
     Setup(channels=3, height=64, width=96, history=4, cameras=2, patch=32),
@@ -51,13 +84,15 @@ def check(
             _check_options(choice.options)
         if issubclass(component, Dataset):
             check_dataset(component, None if root is None else Path(root))
-        rigs = [rig for interface, rig in RIGS.items() if issubclass(component, interface)]
-        for rig in rigs:
+        harnesses = [
+            harness for interface, harness in HARNESSES.items() if issubclass(component, interface)
+        ]
+        for harness in harnesses:
             for own in [setup] if setup else SETUPS:
                 with torch.random.fork_rng(devices=[]):
-                    _Trial(rig, choice, Film.shoot(own, torch.device(device)), fit).run()
-    except Breach as breach:
-        raise ContractError(f"As tried, {culprit} {breach}.") from None
+                    _Trial(harness, choice, Footage.shoot(own, torch.device(device)), fit).run()
+    except FailedCheck as failure:
+        raise ContractError(f"As tried, {culprit} {failure}.") from None
     except PluginError as error:
         raise ContractError(str(error)) from error
     except Exception as error:
@@ -72,8 +107,8 @@ def _check_options(options: Options) -> None:
 
 
 class _Trial:
-    def __init__(self, rig: Rig, choice: Choice[Any], film: Film, fit: bool) -> None:
-        self._rig, self._choice, self._film, self._fit = rig, choice, film, fit
+    def __init__(self, harness: Harness, choice: Choice[Any], film: Footage, fit: bool) -> None:
+        self._harness, self._choice, self._film, self._fit = harness, choice, film, fit
         self._part = self._build(seed=0)
 
     def run(self) -> None:
@@ -99,12 +134,12 @@ class _Trial:
 
     def _build(self, seed: int) -> Part:
         torch.manual_seed(seed)
-        part: Part = self._rig.build(self._choice, self._film.setup)
+        part: Part = self._harness.build(self._choice, self._film.setup)
         return part.to(self._film.pixels.device).eval()
 
     @torch.no_grad()
-    def _outputs(self, part: Part, film: Film, *chosen: int) -> Outputs:
-        outputs = self._rig.run(part.eval(), film.clips(chosen or range(CLIPS)))
+    def _outputs(self, part: Part, film: Footage, *chosen: int) -> Outputs:
+        outputs = self._harness.run(part.eval(), film.clips(chosen or range(CLIPS)))
         for name, values in outputs.items():
             require(len(values) == (len(chosen) or CLIPS), f"gives {name} for another batch size")
         return outputs
@@ -122,7 +157,7 @@ class _Trial:
         for weight in self._trainable().values():
             weight.add_(torch.randn_like(weight), alpha=0.02)
         if self._trainable():
-            self._rig.objective(self._part.train(), self._film.clips())
+            self._harness.objective(self._part.train(), self._film.clips())
 
     def _blind_to_the_target(self, outputs: Outputs) -> None:
         other = self._outputs(self._part, self._film.with_another_future())
@@ -158,7 +193,7 @@ class _Trial:
     def _learns(self) -> None:
         if not (weights := self._trainable()):
             return
-        objective = self._rig.objective(self._part.train(), self._film.clips())
+        objective = self._harness.objective(self._part.train(), self._film.clips())
         if objective.requires_grad:
             objective.backward()
         for name, weight in weights.items():

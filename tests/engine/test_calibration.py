@@ -5,8 +5,8 @@ import pytest
 
 import pdiff
 from pdiff.demo.scene import film, record, walkers
-from pdiff.scoring.promises import describe
-from pdiff.training.holdout import split_footage
+from pdiff.inference.calibration import describe
+from pdiff.training.data import split_footage
 from videos import write_frames
 
 
@@ -21,8 +21,8 @@ def usual(path, seconds, seed):
 
 
 def test_held_back_stretches_share_no_frame_with_a_training_clip():
-    stretches = [range(1000), range(1000, 1300), range(1300, 1900)]
-    split = split_footage(stretches, [0, 0, 1], 0.2, history=5)
+    segments = [range(1000), range(1000, 1300), range(1300, 1900)]
+    split = split_footage(segments, [0, 0, 1], 0.2, history=5)
     held = {row for run in split.held_back for row in run}
     assert len(held) / 1900 == pytest.approx(0.2, abs=0.05)
     assert min(map(len, split.held_back)) >= 24
@@ -58,10 +58,10 @@ def test_allowing_more_alarms_lowers_the_threshold_and_the_rate_holds(model, tmp
 
 
 def test_bad_footage_leaves_the_model_as_it_was(model, tmp_path):
-    card = (model / "model.json").read_text()
+    metadata = (model / "model.json").read_text()
     with pytest.raises(pdiff.FootageError, match=r"blink\.mp4 is too short"):
         pdiff.calibrate(model, usual(tmp_path / "blink.mp4", 0.3, 0))
-    assert (model / "model.json").read_text() == card
+    assert (model / "model.json").read_text() == metadata
 
 
 def test_a_gap_in_the_footage_is_told_once(model, tmp_path, capsys):
@@ -75,7 +75,7 @@ def test_a_gap_in_the_footage_is_told_once(model, tmp_path, capsys):
 @pytest.mark.parametrize("rate", [None, 200])
 def test_quiet_footage_does_not_turn_ordinary_traffic_into_alarms(fast_model, tmp_path, rate):
     model = shutil.copytree(fast_model, tmp_path / "model")
-    ordinary, before = list(film(walkers(30, seed=5), 30)), pdiff.Detector.load(model).card
+    ordinary, before = list(film(walkers(30, seed=5), 30)), pdiff.Detector.load(model).metadata
     quiet = record(tmp_path / "night.mp4", film([], 60))
     after = pdiff.calibrate(model, quiet, false_alarms_per_hour=rate)
     assert after.scales == before.calibration.scales

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from pdiff import FrameScore
-from pdiff.network.card import Calibration
-from pdiff.scoring.events import EventTracker
-from pdiff.scoring.regions import find_regions
+from pdiff.inference.events import EventTracker, find_regions
+from pdiff.model.io import Calibration
 
 HEAT = np.zeros((10, 20), np.float32)
 HEAT[2:4, 5:8] = 1

@@ -17,7 +17,7 @@ def named(model):
 
 
 @pytest.mark.parametrize(
-    "model", sorted(card.parent for card in SAVED.glob("*/*/model.json")), ids=named
+    "model", sorted(metadata.parent for metadata in SAVED.glob("*/*/model.json")), ids=named
 )
 def test_a_saved_model_gives_the_scores_that_it_gave(model):
     detector = pdiff.Detector.load(model, device="cpu", overrides=["score.precision=fp32"])

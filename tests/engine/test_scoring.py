@@ -8,10 +8,13 @@ import torch
 import pdiff
 from pdiff import Detector
 from pdiff.demo.scene import film, record, walkers
-from pdiff.footage import Preparation, Resizer, find_videos, source_pictures
+from pdiff.inference.detector import ArrayReader, shrink_by_area
 from pdiff.results import read_scores
-from pdiff.scoring.arrays import ArrayReader, shrink_by_area
-from pdiff.scoring.job import score_videos
+from pdiff.scoring import score_videos
+from pdiff.video.datasets import find_videos
+from pdiff.video.frames import Preprocessing
+from pdiff.video.preprocess import Resizer
+from pdiff.video.reader import source_pictures
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +141,7 @@ def test_a_model_that_cannot_be_opened_says_why(paper_model, tmp_path, name, con
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_resizing_in_batches_matches_resizing_each_frame(pictures, channels):
-    wanted = Preparation(width=176, height=96, channels=channels)
+    wanted = Preprocessing(width=176, height=96, channels=channels)
     each = np.stack([Resizer(wanted, "street")(picture) for picture in pictures[:2]])
     batched = shrink_by_area(torch.from_numpy(pictures[:2]), wanted).numpy()
     assert abs(batched.astype(int) - each).mean() < 0.5

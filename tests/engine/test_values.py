@@ -95,7 +95,7 @@ class TestCalibration:
         assert scores(detector, *series([34])) == pytest.approx([24 / spread])
 
     def test_the_threshold_lies_a_margin_above_the_highest_normal_score(self, tmp_path):
-        calibration = train(tmp_path, self.NORMAL, {"terms": RED}, margin=0.2).card.calibration
+        calibration = train(tmp_path, self.NORMAL, {"terms": RED}, margin=0.2).metadata.calibration
         assert (calibration.highest, calibration.threshold) == pytest.approx((120, 130))
         assert calibration.release == pytest.approx(70 + 0.6 * 60)
 

@@ -4,9 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pdiff import Intervals, LabelError, read_labels
-from pdiff.evaluation import GroundTruth
-from pdiff.labels import Timeline
-from pdiff.labels.annotations import Periods, runs_of
+from pdiff.evaluation.truth import GroundTruth
+from pdiff.labels.annotations import Periods, Timeline, runs_of
 from videos import numbered_frames, write_video
 
 SIX_SECONDS = Timeline(60, np.arange(60) / 10)

@@ -6,10 +6,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import pdiff
 from pdiff import LabelError
-from pdiff.evaluation import GroundTruth
-from pdiff.evaluation.events import event_metrics
-from pdiff.evaluation.frames import FrameMetrics
+from pdiff.evaluation.metrics import FrameMetrics, event_metrics
 from pdiff.evaluation.protocols import PROTOCOLS
+from pdiff.evaluation.truth import GroundTruth
 from pdiff.results import Event, VideoScores
 
 NAN = np.nan

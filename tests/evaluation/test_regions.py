@@ -5,9 +5,9 @@ import pytest
 
 import pdiff
 from pdiff import LabelError
-from pdiff.evaluation.regions import RegionMetrics
-from pdiff.labels import Timeline
-from pdiff.labels.tracks import link_components, read_tracks, tracks_from_masks
+from pdiff.evaluation.metrics import RegionMetrics
+from pdiff.labels.annotations import Timeline
+from pdiff.labels.regions import link_components, read_tracks, tracks_from_masks
 from pdiff.results import RegionsWriter, ScoresWriter
 from videos import write_frames, write_video
 

@@ -7,8 +7,8 @@ import torch
 
 import pdiff
 from commands import run_pdiff
-from pdiff.network.folder import save_model
-from pdiff_plugins.conditions.position import Position
+from pdiff.model.io import save_model
+from pdiff_plugins.conditions import Position
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,7 @@ def exported(fast_model, tmp_path_factory):
 def scores_without_torch_weights(folder, video, **options):
     """With PyTorch's copy of the weights ruined, only ONNX can give the right scores."""
     detector = pdiff.Detector.load(folder, **options)
-    for stage in detector.network.learned_stages():
+    for stage in detector.ensemble.learned_stages():
         for parameter in stage.parameters():
             parameter.data.fill_(torch.nan)
     return detector.score(video, fps=10)
@@ -70,9 +70,9 @@ def test_a_stale_or_damaged_export_is_refused(fast_model, exported, tmp_path):
         pdiff.export(fast_model, exported)
     folder = shutil.copytree(exported, tmp_path / "copy")
     detector = pdiff.Detector.load(fast_model)
-    for parameter in detector.network.parameters():
+    for parameter in detector.ensemble.parameters():
         parameter.data += 1
-    save_model(folder, detector.network, detector.card)
+    save_model(folder, detector.ensemble, detector.metadata)
     with pytest.raises(pdiff.ModelError, match="pdiff export"):
         pdiff.Detector.load(folder)
     shutil.copytree(exported, folder, dirs_exist_ok=True)

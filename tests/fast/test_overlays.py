@@ -16,7 +16,8 @@ from fast.situations import (
     with_clock,
 )
 from pdiff.demo.scene import WALKING, Actor, record
-from pdiff.footage import find_videos, source_pictures
+from pdiff.video.datasets import find_videos
+from pdiff.video.reader import source_pictures
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pdiff
-from pdiff.core.randomness import TrainingRandom
+from pdiff.core.clips import TrainingRandom
 from pdiff.demo.scene import HEIGHT, WIDTH
 
 SETUP = pdiff.Setup(3, HEIGHT, WIDTH, history=1, cameras=2, patch=32)

@@ -50,7 +50,7 @@ class TestOneCamera:
 
     def test_false_alarms_on_new_footage_stay_within_the_promise(self, detector, tmp_path):
         scores = score(detector, tmp_path, street(300, 4))
-        assert len(scores.events) * 3600 / 300 <= detector.card.calibration.alarms_per_hour
+        assert len(scores.events) * 3600 / 300 <= detector.metadata.calibration.alarms_per_hour
 
 
 def test_several_cameras_one_of_them_with_a_clock(tmp_path):
@@ -61,8 +61,8 @@ def test_several_cameras_one_of_them_with_a_clock(tmp_path):
     for camera in range(3):
         record(tmp_path / f"normal/{camera}.mp4", view(camera, 60, camera))
     detector = pdiff.train("fast", tmp_path / "normal", tmp_path / "model")
-    assert detector.card.cameras == 3
-    ignored = (~detector.network.cameras.watched).float().mean((1, 2))
+    assert detector.metadata.cameras == 3
+    ignored = (~detector.ensemble.cameras.watched).float().mean((1, 2))
     assert ignored[0] == ignored[2] == 0
     assert 0 < ignored[1] < 0.08
     later = {"date": "2027-11-28", "time": 86_390 - 3600}

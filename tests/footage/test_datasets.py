@@ -10,10 +10,11 @@ import pytest
 from scipy.io import savemat
 
 from pdiff import FootageError, LabelError, find_videos
-from pdiff.evaluation import GroundTruth
-from pdiff.footage import FrameReader, Preparation
-from pdiff.labels import Timeline, read_labels
-from pdiff.labels.annotations import runs_of
+from pdiff.evaluation.truth import GroundTruth
+from pdiff.labels.annotations import Timeline, runs_of
+from pdiff.labels.formats import read_labels
+from pdiff.video.frames import Preprocessing
+from pdiff.video.reader import FrameReader
 from videos import write_frames, write_video
 
 
@@ -74,7 +75,7 @@ def test_a_folder_above_a_benchmark_is_not_trained_on(ucsd):
 def test_only_ped1s_known_corrupt_frame_is_excused(ucsd, number, damaged):
     clip = write_frames(ucsd / "Test/Test017", blank(4), "{:03}.tif", 140)
     (clip / f"{number}.tif").write_bytes(b"II*\x00")
-    reader = FrameReader(find_videos(ucsd, split="test")[-1], Preparation(width=8, height=8))
+    reader = FrameReader(find_videos(ucsd, split="test")[-1], Preprocessing(width=8, height=8))
     assert [frame.index for frame in reader if frame.lost] == [number - 140]
     assert (len(reader.problems), reader.damaged) == (1, damaged)
 
@@ -210,8 +211,8 @@ def test_ped2_is_the_same_in_every_form(tmp_path, test_data):
     np.testing.assert_equal(*(truth.tracks(fits[0].timelines) for truth in truths[:2]))
     kinds = cycle(({"channels": 1}, {"channels": 3}, {"resize": "bilinear"}))
     for file, folder in zip(truths[0].videos, truths[1].videos, strict=True):
-        preparation = Preparation(width=256, height=176, fps=10, **next(kinds))
-        readers = (FrameReader(video, preparation) for video in (file, folder))
+        preprocessing = Preprocessing(width=256, height=176, fps=10, **next(kinds))
+        readers = (FrameReader(video, preprocessing) for video in (file, folder))
         for a, b in zip(*readers, strict=True):
             assert np.array_equal(a.pixels, b.pixels)
             assert a._replace(pixels=None) == b._replace(pixels=None)

@@ -9,10 +9,8 @@ import numpy as np
 import pytest
 
 from pdiff import Archive, FootageError
-from pdiff.data.fetch import fetch
-from pdiff_plugins.datasets.avenue import Avenue
-from pdiff_plugins.datasets.shanghaitech import ShanghaiTech
-from pdiff_plugins.datasets.ucsd import Ucsd
+from pdiff.video.fetch import fetch
+from pdiff_plugins.datasets import Avenue, ShanghaiTech, Ucsd
 
 FRAME = "UCSD/UCSDped2/Train/Train001/001.tif"
 CONTENT = np.random.default_rng(0).bytes(5000)

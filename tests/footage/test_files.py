@@ -9,14 +9,17 @@ import pytest
 
 from pdiff import FootageError
 from pdiff.demo.scene import film, record, walkers
-from pdiff.footage import FrameReader, Preparation, Preparer, Resizer, Video, source_pictures
+from pdiff.video.frames import Preprocessing
+from pdiff.video.preprocess import Preprocessor, Resizer
+from pdiff.video.reader import FrameReader, source_pictures
+from pdiff.video.source import Video
 from videos import number_shown, numbered_frames, write_frames, write_video
 
-SMALL = Preparation(width=40, height=24, channels=1)
+SMALL = Preprocessing(width=40, height=24, channels=1)
 
 
-def read(path, preparation=SMALL, fps=None):
-    reader = FrameReader(Video("clip", path, fps), preparation)
+def read(path, preprocessing=SMALL, fps=None):
+    reader = FrameReader(Video("clip", path, fps), preprocessing)
     return list(reader), reader
 
 
@@ -71,7 +74,7 @@ def test_a_rotation_tag_is_applied(tmp_path, turns, resize):
     path = write_video(tmp_path / "phone.mp4", [stored] * 2, rotation=90 * turns)
     shown = np.rot90(stored, turns)  # FFmpeg's angles are anticlockwise, as NumPy's are.
     height, width = shown.shape[:2]
-    frames, reader = read(path, Preparation(width=width, height=height, resize=resize))
+    frames, reader = read(path, Preprocessing(width=width, height=height, resize=resize))
     assert np.abs(frames[0].pixels - shown.astype(int)).mean() < 3
     assert reader.size == Video("phone", path).probe()[:2] == (width, height)
 
@@ -79,7 +82,7 @@ def test_a_rotation_tag_is_applied(tmp_path, turns, resize):
 def test_odd_sizes_match_opencv_in_colour(tmp_path):
     picture = colour_ramp(101, 77)
     path = write_video(tmp_path / "odd.mkv", [picture], pixel_format="yuv444p")
-    frames, _ = read(path, Preparation(width=33, height=25))
+    frames, _ = read(path, Preprocessing(width=33, height=25))
     expected = cv2.resize(picture, (33, 25), interpolation=cv2.INTER_AREA)
     assert np.abs(frames[0].pixels - expected.astype(int)).mean() < 1.5
 
@@ -87,17 +90,17 @@ def test_odd_sizes_match_opencv_in_colour(tmp_path):
 def test_bilinear_is_exactly_opencvs(tmp_path):
     picture = np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8)
     folder = write_frames(tmp_path / "clip", [picture] * 2)
-    frames, _ = read(folder, Preparation(width=32, height=32, resize="bilinear"))
+    frames, _ = read(folder, Preprocessing(width=32, height=32, resize="bilinear"))
     assert np.array_equal(frames[0].pixels, cv2.resize(picture, (32, 32)))
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_arrays_match_files_to_rounding(tmp_path, channels):
     path = write_video(tmp_path / "a.mp4", [colour_ramp(128, 96)])
-    preparation = Preparation(width=48, height=36, channels=channels)
+    preprocessing = Preprocessing(width=48, height=36, channels=channels)
     ((_, _, array),) = source_pictures(Video("a", path))
-    from_array = Preparer(preparation, "a").push(array, 0, 0).pixels
-    assert np.abs(from_array.astype(int) - read(path, preparation)[0][0].pixels).max() <= 2
+    from_array = Preprocessor(preprocessing, "a").push(array, 0, 0).pixels
+    assert np.abs(from_array.astype(int) - read(path, preprocessing)[0][0].pixels).max() <= 2
 
 
 def test_a_change_of_size_restarts_history_and_time_goes_on(tmp_path):
@@ -107,7 +110,7 @@ def test_a_change_of_size_restarts_history_and_time_goes_on(tmp_path):
     joined.write_bytes(first.read_bytes() + second.read_bytes())
     frames, reader = read(joined)
     assert [number_shown(frame.pixels) for frame in frames] == list(range(60))
-    assert [frame.index for frame in frames if frame.fresh] == [0, 30]
+    assert [frame.index for frame in frames if frame.discontinuity] == [0, 30]
     assert frames[-1].time == pytest.approx(5.9)
     assert not reader.damaged
 
@@ -232,7 +235,7 @@ def test_source_pictures_are_whole_and_in_order(tmp_path):
 def test_lighter_decoding_errs_far_less_than_the_compression(tmp_path, resize, share):
     large = [cv2.resize(frame, (1920, 1080)) for frame in film(walkers(2, 0), 2)]
     video = Video("a", record(tmp_path / "a.mp4", large, crf="30"))
-    wanted = Preparation(width=256, height=144, resize=resize)
+    wanted = Preprocessing(width=256, height=144, resize=resize)
     small = Resizer(wanted, "a")
     whole = np.stack([small(slot.picture) for slot in video.open().read()]).astype(int)
     lighter = [frame.pixels for frame in FrameReader(video, wanted)]

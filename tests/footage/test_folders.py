@@ -4,10 +4,13 @@ from PIL import Image
 
 from pdiff import FootageError, find_videos
 from pdiff.demo.scene import empty_street
-from pdiff.footage import FrameReader, Preparation, Resizer, Video, source_pictures
+from pdiff.video.frames import Preprocessing
+from pdiff.video.preprocess import Resizer
+from pdiff.video.reader import FrameReader, source_pictures
+from pdiff.video.source import Video
 from videos import number_shown, numbered_frames, write_frames, write_video
 
-EVERY_FRAME = Preparation(width=80, height=48, channels=1)
+EVERY_FRAME = Preprocessing(width=80, height=48, channels=1)
 
 
 def shown(folder):
@@ -76,7 +79,7 @@ def test_two_sets_of_frames_in_one_folder_are_refused(tmp_path):
 
 def test_a_working_rate_needs_the_folders_rate(tmp_path):
     write_frames(tmp_path, numbered_frames(7))
-    at_ten = Preparation(width=80, height=48, fps=10)
+    at_ten = Preprocessing(width=80, height=48, fps=10)
     with pytest.raises(FootageError, match="--fps"):
         list(FrameReader(*find_videos(tmp_path, split="test"), at_ten))
     frames = FrameReader(*find_videos(tmp_path, split="test", fps=30), at_ten)
@@ -115,7 +118,7 @@ def test_large_jpegs_keep_their_size_and_their_picture(tmp_path, size, turned):
     image, exif = Image.fromarray(empty_street()).resize(size), Image.Exif()
     exif[0x0112] = 6 if turned else 1
     image.save(tmp_path / "1.jpg", exif=exif)
-    video, wanted = Video("a", tmp_path), Preparation(width=256, height=144)
+    video, wanted = Video("a", tmp_path), Preprocessing(width=256, height=144)
     ((_, _, whole),) = source_pictures(video)
     (frame,) = reader = FrameReader(video, wanted)
     assert reader.size == whole.shape[1::-1] == (size[::-1] if turned else size)

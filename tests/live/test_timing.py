@@ -1,8 +1,7 @@
 import numpy as np
 
-from pdiff.footage import Frame
-from pdiff.live.clocks import ArrivalClock, StampedClock
-from pdiff.live.inbox import Arrival, Break, Inbox
+from pdiff.live.readers import Arrival, ArrivalClock, Break, FrameQueue, StampedClock
+from pdiff.video.frames import Frame
 
 
 def test_stamps_outrank_arrivals_and_time_never_runs_back():
@@ -24,14 +23,18 @@ def test_jitter_in_arrivals_does_not_become_a_change_of_speed():
 
 
 def test_stale_frames_are_counted_and_the_next_starts_afresh(monkeypatch):
-    inbox, now = Inbox(), [0.0]
-    monkeypatch.setattr("pdiff.live.inbox.time", type("", (), {"monotonic": lambda: now[0]}))
-    inbox.max_lag = 2
+    queue, now = FrameQueue(), [0.0]
+    monkeypatch.setattr("pdiff.live.readers.time", type("", (), {"monotonic": lambda: now[0]}))
+    queue.max_lag = 2
     for index in range(6):
         now[0] = index
-        inbox.put(Arrival(Frame(index, index, np.zeros((1, 1, 1))), (1, 1)))
+        queue.put(Arrival(Frame(index, index, np.zeros((1, 1, 1))), (1, 1)))
         if index == 1:
-            inbox.put(Break(1, "kept"))
-    lost, *arrivals = inbox.take(10)
-    assert (lost.reason, inbox.dropped) == ("kept", 3)
-    assert [(a.frame.index, a.frame.fresh) for a in arrivals] == [(3, True), (4, False), (5, False)]
+            queue.put(Break(1, "kept"))
+    lost, *arrivals = queue.take(10)
+    assert (lost.reason, queue.dropped) == ("kept", 3)
+    assert [(a.frame.index, a.frame.discontinuity) for a in arrivals] == [
+        (3, True),
+        (4, False),
+        (5, False),
+    ]

@@ -19,14 +19,13 @@ import pytest
 import pdiff
 from commands import command, run_pdiff
 from pdiff.bench import live
-from pdiff.bench.camera import Camera, Tape
+from pdiff.bench.live import Camera, Tape
 from pdiff.demo.scene import film, record, walkers
-from pdiff.footage import source_pictures
-from pdiff.live.connection import Connection
+from pdiff.inference.stream import Scorer
+from pdiff.live.readers import Connection
 from pdiff.live.sources import find_sources
-from pdiff.scoring.scorer import Scorer
-from pdiff_plugins.sinks.clip import Clip
-from pdiff_plugins.sinks.webhook import Webhook
+from pdiff.video.reader import source_pictures
+from pdiff_plugins.sinks import Clip, Webhook
 from servers import PATIENCE, receiver, wait_for
 
 PATIENT = pdiff.WatchSettings(max_lag=1000, lost_after=PATIENCE)
@@ -140,7 +139,7 @@ def test_falling_behind_drops_frames_and_raises_no_false_motion(detector, tmp_pa
         resume.set()
         yield from chunks
 
-    monkeypatch.setattr("pdiff.scoring.scorer.Scorer.feed", stalling)
+    monkeypatch.setattr("pdiff.inference.stream.Scorer.feed", stalling)
     hasty = PATIENT.model_copy(update={"max_lag": 1})
     with Camera(play, None) as camera, watching(detector, camera.url, settings=hasty) as running:
         watcher, notices = running
@@ -148,13 +147,13 @@ def test_falling_behind_drops_frames_and_raises_no_false_motion(detector, tmp_pa
     assert watcher.tallies[camera.url].dropped > 0
     jumps = [after for before, after in pairwise(fed) if after.index != before.index + 1]
     assert jumps
-    assert all(frame.fresh for frame in jumps)
+    assert all(frame.discontinuity for frame in jumps)
     assert not of(notices, "anomaly", "start")
 
 
 def test_a_decoder_that_falls_behind_skips_to_a_key_frame(incident_video, monkeypatch):
     tape, now, shots = Tape(incident_video), [0.0], []
-    monkeypatch.setattr("pdiff.live.connection.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("pdiff.live.readers.time", SimpleNamespace(monotonic=lambda: now[0]))
     with Camera(lambda: tape.play(100), None) as camera:
         (source,) = find_sources(camera.url)
         with closing(Connection(source, lambda: now[0], PATIENCE, max_lag=2)) as connection:

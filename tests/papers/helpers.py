@@ -7,28 +7,27 @@ import numpy as np
 import torch
 
 import pdiff
-from pdiff.core.randomness import TrainingRandom
-from pdiff.network.network import Network
-from pdiff.network.sizing import preparation_for
+from pdiff.core.clips import TrainingRandom
+from pdiff.model.ensemble import Ensemble, preprocessing_for
 
 
 def shipped_network(name, overrides=(), size=None):
     recipe = pdiff.load_recipe(name, overrides, size)
     torch.manual_seed(0)
-    return Network(recipe, preparation_for(recipe.footage)).eval()
+    return Ensemble(recipe, preprocessing_for(recipe.footage)).eval()
 
 
-def clips_of(network, frames, random=None):
+def clips_of(ensemble, frames, random=None):
     """Every clip in a run of uint8 frames (F, H, W, C)."""
-    history = network.setup.history
-    reel = network.reel(torch.as_tensor(frames), torch.ones(len(frames)))
+    history = ensemble.setup.history
+    buffer = ensemble.buffer(torch.as_tensor(frames), torch.ones(len(frames)))
     ends = np.arange(history, len(frames))
     random = random or TrainingRandom(0, 0, range(len(ends)), torch.device("cpu"))
-    return pdiff.Clips(reel, ends, history, random)
+    return pdiff.Clips(buffer, ends, history, random)
 
 
-def noise_frames(network, clips=2, seed=0):
-    setup = network.setup
+def noise_frames(ensemble, clips=2, seed=0):
+    setup = ensemble.setup
     shape = (setup.history + clips, setup.height, setup.width, setup.channels)
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 

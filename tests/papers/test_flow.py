@@ -10,7 +10,7 @@ import torch
 
 import pdiff
 from papers.helpers import build, clips_of, shipped_network, texture
-from pdiff_plugins.conditions.dis import DISFlow
+from pdiff_plugins.flow import DISFlow
 from videos import write_video
 
 
@@ -57,7 +57,7 @@ def test_raft_is_frozen_and_travels_with_the_model(raft_file, tmp_path):
     trained = pdiff.train("ma-pdm/raft", video, tmp_path / "m", size="tiny", overrides=changes)
     (tmp_path / raft_file.name).unlink()
     opened = pdiff.Detector.load(tmp_path / "m")
-    saved = opened.network.models["main"].conditions["motion"].raft.network.state_dict()
+    saved = opened.ensemble.models["main"].conditions["motion"].raft.network.state_dict()
     assert all(torch.equal(saved[name], tensor) for name, tensor in load_file(raft_file).items())
     assert opened.score(video).score[-1] == trained.score(video).score[-1] > 0
 
@@ -125,9 +125,9 @@ def test_the_baselines_measure_change_and_speed():
     frames = np.stack([texture(64), texture(64, (3, -4))])
 
     def error(recipe):
-        network = shipped_network(recipe, {"footage.size": 64})
-        assert network.parameter_count() == 0
-        return network.models["main"].errors(clips_of(network, frames), ["error"])["error"][0]
+        ensemble = shipped_network(recipe, {"footage.size": 64})
+        assert ensemble.parameter_count() == 0
+        return ensemble.models["main"].errors(clips_of(ensemble, frames), ["error"])["error"][0]
 
     expected = np.mean((frames[1] / 255 - frames[0] / 255) ** 2, axis=-1)
     assert np.allclose(error("frame-difference"), expected, atol=1e-6)

@@ -34,18 +34,18 @@ def test_sizes_come_from_the_config_and_the_model_scores(weights, tmp_path, cli)
     torch.save(authors_checkpoint(weights, **SMALL), tmp_path / "theirs.pth")
     cli("import", tmp_path / "theirs.pth", "--out", tmp_path / "model")
     detector = pdiff.Detector.load(tmp_path / "model")
-    model = detector.network.models["main"]
+    model = detector.ensemble.models["main"]
     assert (model.options.patch, model.schedule.options.beta_start) == (8, 2e-4)
-    assert model.guides[1].memory.banks.shape == (16, 4, 128) and detector.card.steps == 480
+    assert model.guides[1].memory.banks.shape == (16, 4, 128) and detector.metadata.steps == 480
     assert {m.num_groups for m in model.modules() if isinstance(m, torch.nn.GroupNorm)} == {32}
-    assert np.isfinite(detector.score(noise_frames(detector.network)).score[6:]).all()
+    assert np.isfinite(detector.score(noise_frames(detector.ensemble)).score[6:]).all()
 
 
 @pytest.mark.parametrize("source", ["ema_helper", "state_dict"])
 def test_the_averaged_weights_are_taken_where_there_are_any(weights, tmp_path, source):
     checkpoint = authors_checkpoint(weights, **SMALL) | {"ema_helper": None}
     checkpoint[source] = {f"module.{name}": tensor for name, tensor in weights.items()}
-    stem = imported(checkpoint, tmp_path).network.models["main"].denoiser.down.stem
+    stem = imported(checkpoint, tmp_path).ensemble.models["main"].denoiser.down.stem
     assert torch.equal(stem.weight, weights["diffUNet.conv_in.weight"])
 
 
@@ -55,9 +55,9 @@ def test_a_model_folder_is_replaced_only_when_asked(weights, tmp_path, cli):
     arguments = ("import", tmp_path / "later.pth", "--out", tmp_path / "model")
     with pytest.raises(pdiff.ModelError, match="already exists"):
         cli(*arguments)
-    assert pdiff.Detector.load(tmp_path / "model").card.steps == 480
+    assert pdiff.Detector.load(tmp_path / "model").metadata.steps == 480
     cli(*arguments, "--overwrite")
-    assert pdiff.Detector.load(tmp_path / "model").card.steps == 7
+    assert pdiff.Detector.load(tmp_path / "model").metadata.steps == 7
 
 
 @pytest.mark.parametrize(

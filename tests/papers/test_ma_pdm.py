@@ -9,8 +9,8 @@ from papers.helpers import build, clips_of, noise_frames, shipped_network
 
 
 def tiny(name, overrides=()):
-    network = shipped_network(name, overrides, "tiny")
-    return network, network.models["main"]
+    ensemble = shipped_network(name, overrides, "tiny")
+    return ensemble, ensemble.models["main"]
 
 
 def places(*corners):
@@ -19,8 +19,8 @@ def places(*corners):
 
 
 @torch.no_grad()
-def estimate(network, frames):
-    return network.models["main"].pictures(clips_of(network, frames))["estimate"]
+def estimate(ensemble, frames):
+    return ensemble.models["main"].pictures(clips_of(ensemble, frames))["estimate"]
 
 
 CONDITIONS = [
@@ -37,17 +37,17 @@ CONDITIONS = [
 
 @pytest.mark.parametrize(("recipe", "name"), CONDITIONS)
 def test_a_condition_changes_the_output_and_gets_gradients(recipe, name):
-    network, model = tiny(recipe)
-    frames, condition, inputs = noise_frames(network), model.conditions[name], []
-    before = estimate(network, frames)
+    ensemble, model = tiny(recipe)
+    frames, condition, inputs = noise_frames(ensemble), model.conditions[name], []
+    before = estimate(ensemble, frames)
 
     def changed(_, arguments):
         inputs.append(arguments[0].values.flip(-1).requires_grad_())
         return (arguments[0]._replace(values=inputs[-1]),)
 
     condition.register_forward_pre_hook(changed)
-    assert (estimate(network, frames) - before).abs().max() > 1e-3
-    losses = model.train().losses(clips_of(network, frames))
+    assert (estimate(ensemble, frames) - before).abs().max() > 1e-3
+    losses = model.train().losses(clips_of(ensemble, frames))
     losses["diffusion"].backward(retain_graph=True)
     assert inputs[-1].grad.abs().sum() > 0
     sum(losses.values()).backward()
@@ -58,10 +58,10 @@ def test_a_condition_changes_the_output_and_gets_gradients(recipe, name):
 
 @pytest.mark.parametrize("recipe", sorted({recipe for recipe, _ in CONDITIONS}))
 def test_the_estimate_never_sees_the_target_frame(recipe):
-    network, _ = tiny(recipe)
-    frames = noise_frames(network, clips=1)
+    ensemble, _ = tiny(recipe)
+    frames = noise_frames(ensemble, clips=1)
     other = np.concatenate([frames[:-1], 255 - frames[-1:]])
-    assert torch.equal(estimate(network, frames), estimate(network, other))
+    assert torch.equal(estimate(ensemble, frames), estimate(ensemble, other))
 
 
 def test_frames_and_differences_are_given_oldest_first():
@@ -72,9 +72,9 @@ def test_frames_and_differences_are_given_oldest_first():
         ("ma-pdm", np.array([10, 20, 30, 40, 50]) / 127.5),
         ("ma-pdm/no-motion", np.array([0, 10, 30, 60, 100, 150]) / 127.5 - 1),
     ]:
-        network, model = tiny(recipe)
+        ensemble, model = tiny(recipe)
         corner = pdiff.Corners(*torch.zeros(3, 1).long())
-        given = model.conditions["motion"].guide(clips_of(network, frames), corner).channels
+        given = model.conditions["motion"].guide(clips_of(ensemble, frames), corner).channels
         assert given[0, :, 0, 0].tolist() == pytest.approx(np.repeat(expected, 3), abs=1e-6)
 
 
@@ -104,8 +104,8 @@ def test_memories_match_cross_attention_worked_by_hand():
 
 def test_uniform_crops_tile_the_frame_and_random_ones_do_not():
     def corners(recipe):
-        network, model = tiny(recipe)
-        clips = clips_of(network, noise_frames(network, clips=1))
+        ensemble, model = tiny(recipe)
+        clips = clips_of(ensemble, noise_frames(ensemble, clips=1))
         _, top, left = model.train_cropper.corners(torch.zeros(1, 32, 32), 8, clips.random)
         return sorted(zip(top.tolist(), left.tolist(), strict=True))
 
@@ -124,20 +124,20 @@ def test_uniform_crops_tile_the_frame_and_random_ones_do_not():
     ],
 )
 def test_skips_come_from_where_the_recipe_says(skips, through_decoder, around_memory):
-    network, model = tiny("ma-pdm", {"models.main.conditions.appearance.skips": skips})
+    ensemble, model = tiny("ma-pdm", {"models.main.conditions.appearance.skips": skips})
     appearance = model.conditions["appearance"]
     appearance.memory.register_forward_pre_hook(lambda _, given: (given[0].detach(), given[1]))
-    model.train().losses(clips_of(network, noise_frames(network)))["diffusion"].backward()
+    model.train().losses(clips_of(ensemble, noise_frames(ensemble)))["diffusion"].backward()
     assert (appearance.decoder.blocks[-1].conv2.weight.grad is not None) == through_decoder
     assert (appearance.encoder.stem.weight.grad is not None) == around_memory
 
 
 def test_the_losses_are_those_of_equations_2_6_9_and_11():
-    network, model = tiny("ma-pdm/uniform-64")
-    frames, seen = noise_frames(network, clips=1), {}
+    ensemble, model = tiny("ma-pdm/uniform-64")
+    frames, seen = noise_frames(ensemble, clips=1), {}
     for name, module in [("denoiser", model.denoiser), ("decoder", model.guides[1].head)]:
         module.register_forward_hook(lambda _, i, out, n=name: seen.update({n: (i, out.detach())}))
-    losses = model.train().losses(clips_of(network, frames))
+    losses = model.train().losses(clips_of(ensemble, frames))
 
     tiles = (frames / 127.5 - 1).reshape(7, 4, 8, 4, 8, 3).transpose(0, 1, 3, 5, 2, 4)
     first, target = tiles[0].reshape(16, 3, 8, 8), tiles[6].reshape(16, 3, 8, 8)
@@ -161,20 +161,20 @@ def test_the_score_is_that_of_equation_16(tmp_path, normal_footage):
     }
     video = normal_footage / "day0.mp4"
     detector = pdiff.train("ma-pdm/avenue", video, tmp_path / "m", size="tiny", overrides=changes)
-    model = detector.network.models["main"]
+    model = detector.ensemble.models["main"]
     model.denoiser.register_forward_hook(lambda _, __, out: torch.full_like(out, 3))
     model.guides[1].head.register_forward_hook(lambda _, __, out: torch.full_like(out, -0.5))
-    frames = noise_frames(detector.network, clips=1)
+    frames = noise_frames(detector.ensemble, clips=1)
     expected = np.mean((1 - frames[6] / 255) ** 2) + 0.2 * np.mean((0.25 - frames[0] / 255) ** 2)
     assert detector.score(frames).score[-1] == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_one_pass_predictor_has_no_noise_and_no_patches():
-    network, model = tiny("ma-pdm/no-diffusion")
-    frames, calls = noise_frames(network, clips=1), []
+    ensemble, model = tiny("ma-pdm/no-diffusion")
+    frames, calls = noise_frames(ensemble, clips=1), []
     model.denoiser.register_forward_hook(lambda _, given, out: calls.append((given[0], out)))
-    estimate(network, frames)
-    loss = model.losses(clips_of(network, frames))["diffusion"]
+    estimate(ensemble, frames)
+    loss = model.losses(clips_of(ensemble, frames))["diffusion"]
     (scored_input, scored), (trained_input, trained) = calls
     assert scored_input.shape == (1, 3, 32, 32) and not (scored_input.any() or trained_input.any())
     assert torch.allclose(scored, trained, atol=1e-5)

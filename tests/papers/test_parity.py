@@ -9,7 +9,7 @@ import torch
 
 import pdiff
 from papers.helpers import authors_checkpoint, clips_of, shipped_network
-from pdiff.network.folder import load_model
+from pdiff.model.io import load_model
 
 TOLERANCE = 1e-4
 NOISE = torch.from_numpy(np.random.RandomState(0).standard_normal((3, 256, 256))).float()
@@ -55,13 +55,13 @@ def test_the_recipe_has_the_papers_parameter_count():
 
 @pytest.mark.slow
 def test_the_imported_network_is_the_shipped_recipe(imported):
-    network = load_model(imported)[0]
-    recipe = network.recipe.model_dump()
+    ensemble = load_model(imported)[0]
+    recipe = ensemble.recipe.model_dump()
     main = recipe["models"]["main"]
     main["denoiser"]["groups"] = main["conditions"]["appearance"]["groups"] = None
     shipped = shipped_network("ma-pdm")
     assert recipe | {"description": ""} == shipped.recipe.model_dump() | {"description": ""}
-    for built in (network, shipped):
+    for built in (ensemble, shipped):
         norms = [m for m in built.modules() if isinstance(m, torch.nn.GroupNorm)]
         assert {norm.num_groups for norm in norms} == {32}
 
@@ -69,8 +69,8 @@ def test_the_imported_network_is_the_shipped_recipe(imported):
 @pytest.mark.slow
 @torch.no_grad()
 def test_every_stage_matches_on_three_patches(imported, case):
-    network = load_model(imported)[0]
-    model, seen = network.models["main"], {}
+    ensemble = load_model(imported)[0]
+    model, seen = ensemble.models["main"], {}
     appearance = model.conditions["appearance"]
     for name, module, pick in [
         ("encoder_output", appearance.encoder, lambda features: features[-1]),
@@ -82,7 +82,7 @@ def test_every_stage_matches_on_three_patches(imported, case):
     ]:
         module.register_forward_hook(lambda _, __, out, n=name, p=pick: seen.update({n: p(out)}))
 
-    clips = clips_of(network, case["frames"])
+    clips = clips_of(ensemble, case["frames"])
     corners = pdiff.Corners(torch.zeros(3).long(), *torch.from_numpy(case["corners"]).long().T)
     guidance = [c.guide(clips, corners, scored=True) for c in model.conditions.values()]
     noisy = pdiff.crop(NOISE[None], corners, 64)
@@ -98,12 +98,12 @@ def test_every_stage_matches_on_three_patches(imported, case):
 @pytest.mark.parametrize("stride", [64, 48])
 @torch.no_grad()
 def test_five_ddim_steps_match(imported, case, stride):
-    network = load_model(imported, {"models.main.score_cropper.stride": stride})[0]
-    model, samples = network.models["main"], []
+    ensemble = load_model(imported, {"models.main.score_cropper.stride": stride})[0]
+    model, samples = ensemble.models["main"], []
     # The case holds the sample before it is clamped, which is what the target is handed first.
     clamp = model.target.comparable
     model.target.comparable = lambda values: samples.append(values) or clamp(values)
-    model.errors(clips_of(network, case["frames"], TheNoiseImage()), ["error"])
+    model.errors(clips_of(ensemble, case["frames"], TheNoiseImage()), ["error"])
     error = relative_error(samples[0][0, :, ::4, ::4], case[f"sample_stride_{stride}"])
     print(error)
     assert error < TOLERANCE

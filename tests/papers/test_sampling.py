@@ -6,7 +6,7 @@ import torch
 
 import pdiff
 from papers.helpers import build, texture
-from pdiff.core.randomness import ScoringRandom
+from pdiff.core.clips import ScoringRandom
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 

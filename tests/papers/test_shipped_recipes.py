@@ -6,7 +6,7 @@ import pytest
 import pdiff
 from papers.helpers import shipped_network
 from pdiff.demo.scene import film, record, walkers
-from pdiff.recipes.finding import shipped_recipes
+from pdiff.recipes import shipped_recipes
 
 RECIPES = list(shipped_recipes())
 PAPERS = [name for name in RECIPES if name.startswith(("ma-pdm", "ts-memcvae"))]

@@ -8,9 +8,8 @@ import pytest
 import pdiff
 from commands import run_pdiff
 from papers.helpers import texture
-from pdiff.sweeps.plan import Benchmark, benchmarks_for, plan
-from pdiff.sweeps.rescoring import open_as
-from pdiff.sweeps.schema import load_sweep, shipped_sweeps
+from pdiff.sweeps.plan import Benchmark, benchmarks_for, load_sweep, plan, shipped_sweeps
+from pdiff.sweeps.worker import open_as
 from videos import write_video
 
 
@@ -88,7 +87,8 @@ def test_footage_is_never_both_trained_and_tested_on(footage):
 def test_another_pooling_is_scaled_as_if_it_had_been_trained_so(footage, tmp_path):
     def scales(detector):
         return {
-            n: pytest.approx(dict(s), rel=1e-4) for n, s in detector.card.calibration.scales.items()
+            n: pytest.approx(dict(s), rel=1e-4)
+            for n, s in detector.metadata.calibration.scales.items()
         }
 
     scaled = {"score.terms.main.scale": "range"}
@@ -104,7 +104,7 @@ def test_another_pooling_is_scaled_as_if_it_had_been_trained_so(footage, tmp_pat
     opened = open_as(
         tmp_path / "mean/recipe.yaml", tmp_path / "window", footage / "train", None, None
     )
-    found = {name: dict(scale) for name, scale in opened.card.calibration.scales.items()}
+    found = {name: dict(scale) for name, scale in opened.metadata.calibration.scales.items()}
     assert found == scales(mean) and found != scales(window)
 
 

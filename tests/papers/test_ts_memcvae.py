@@ -10,8 +10,8 @@ from papers.helpers import build, clips_of, noise_frames, shipped_network
 
 
 def tiny(name="ts-memcvae", **options):
-    network = shipped_network(name, {"models.main": options}, "tiny")
-    return network, network.models["main"]
+    ensemble = shipped_network(name, {"models.main": options}, "tiny")
+    return ensemble, ensemble.models["main"]
 
 
 def watch(**modules):
@@ -34,11 +34,11 @@ def test_the_memory_on_a_query_worked_by_hand():
 
 
 def test_the_loss_is_the_papers_weighted_sum():
-    network, model = tiny()
-    frames, cvae, memories = noise_frames(network), model.cvae, model.autoencoder.memories
+    ensemble, model = tiny()
+    frames, cvae, memories = noise_frames(ensemble), model.cvae, model.autoencoder.memories
     seen = watch(q=cvae.posterior, p=cvae.prior, next=cvae.decoder, ae=model.autoencoder.head)
     recalls = watch(**memories)
-    total = sum(model.train().losses(clips_of(network, frames)).values())
+    total = sum(model.train().losses(clips_of(ensemble, frames)).values())
 
     pixels = (frames / 127.5 - 1).transpose(0, 3, 1, 2)
     history, target = np.stack([pixels[:4], pixels[1:5]]).reshape(2, 12, 32, 32), pixels[4:]
@@ -59,8 +59,8 @@ def test_the_loss_is_the_papers_weighted_sum():
 
 @pytest.mark.parametrize("reconstructs", ["frames", "flow"])
 def test_each_stream_goes_where_the_paper_says(reconstructs):
-    network, model = tiny(reconstructs=reconstructs)
-    cvae, clips = model.cvae, clips_of(network, noise_frames(network))
+    ensemble, model = tiny(reconstructs=reconstructs)
+    cvae, clips = model.cvae, clips_of(ensemble, noise_frames(ensemble))
     seen = watch(
         ae=model.autoencoder,
         both=cvae.encoder,
@@ -87,18 +87,18 @@ def test_each_stream_goes_where_the_paper_says(reconstructs):
     [("", [4, 8, 16]), ("/bottleneck-memory", [4]), ("/decoder-memory", [8]), ("/no-memory", [])],
 )
 def test_the_ablations_place_their_memories(row, sides):
-    network, model = tiny(f"ts-memcvae{row}")
+    ensemble, model = tiny(f"ts-memcvae{row}")
     seen = watch(**model.autoencoder.memories)
-    model.errors(clips_of(network, noise_frames(network)), model.maps)
+    model.errors(clips_of(ensemble, noise_frames(ensemble)), model.maps)
     assert [features.shape[-1] for features, _ in seen.values()] == sides
 
 
 def test_the_score_is_the_papers_and_scoring_changes_nothing(normal_footage, tmp_path):
     changes, video = {"score.precision": "fp32"}, normal_footage / "day0.mp4"
     detector = pdiff.train("ts-memcvae", video, tmp_path / "m", size="tiny", overrides=changes)
-    network, scales = detector.network, detector.card.calibration.scales
-    frames, model = noise_frames(network, clips=1), network.models["main"]
-    errors = {n: e.mean().item() for n, e in model.errors(clips_of(network, frames), ()).items()}
+    ensemble, scales = detector.ensemble, detector.metadata.calibration.scales
+    frames, model = noise_frames(ensemble, clips=1), ensemble.models["main"]
+    errors = {n: e.mean().item() for n, e in model.errors(clips_of(ensemble, frames), ()).items()}
 
     def min_max(name, value, transform=lambda value: value):
         ends = transform(scales[name].centre), transform(scales[name].centre + scales[name].spread)

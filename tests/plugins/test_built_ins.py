@@ -12,7 +12,7 @@ import pdiff_plugins
 from pdiff.cli.reference import DISTRIBUTION, reference
 from pdiff.core.registry import registry
 from pdiff.recipes import shipped_recipes
-from pdiff.recipes.describing import describe_options
+from pdiff.recipes.describe import describe_options
 from pdiff.testing import check
 
 BUILT_INS = [entry.component for entry in registry().entries if entry.origin == DISTRIBUTION]

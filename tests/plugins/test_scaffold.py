@@ -30,7 +30,7 @@ def test_a_new_plugin_passes_its_test_and_trains(
     pdiff.load_plugin(folder / f"{module}.py")
     brief = {"overrides": ["train.steps=2"], "size": None if kind == "model" else "tiny"}
     detector = pdiff.train(folder / "recipe.yaml", normal_footage, "model", **brief)
-    assert detector.card.plugins[f"{module}.py"] == [f"{kind}/my-{kind}"]
+    assert detector.metadata.plugins[f"{module}.py"] == [f"{kind}/my-{kind}"]
 
 
 @pytest.mark.parametrize(

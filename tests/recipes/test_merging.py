@@ -6,8 +6,7 @@ from copy import deepcopy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdiff.recipes.document import Document, parse_document
-from pdiff.recipes.merging import apply_overrides, merge
+from pdiff.recipes.document import Document, apply_overrides, merge, parse_document
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 

@@ -7,8 +7,8 @@ from jsonschema import Draft7Validator
 
 from pdiff import load_recipe
 from pdiff.recipes import shipped_recipes
+from pdiff.recipes.describe import recipe_schema
 from pdiff.recipes.document import parse_document, read_document
-from pdiff.recipes.json_schema import recipe_schema
 
 PLUGIN = """
 import pdiff

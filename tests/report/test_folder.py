@@ -4,8 +4,8 @@ import pytest
 
 import pdiff
 from pdiff.demo.scene import film, record
-from pdiff.scoring.job import score_videos
-from pdiff.scoring.recorder import Recorder
+from pdiff.inference.recorders import Recorder
+from pdiff.scoring import score_videos
 from videos import write_frames
 
 

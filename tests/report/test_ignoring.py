@@ -3,11 +3,12 @@ import pytest
 from PIL import Image
 
 import pdiff
-from pdiff.footage import Preparation, source_pictures
-from pdiff.scoring.ignoring import Ignored
+from pdiff.inference.masks import Ignored
+from pdiff.video.frames import Preprocessing
+from pdiff.video.reader import source_pictures
 
 PATH = (0, 40, 256, 144)
-WORKING = Preparation(width=16, height=9)
+WORKING = Preprocessing(width=16, height=9)
 
 
 def test_an_ignored_region_raises_nothing_through_any_door(fast_model, incident_video, tmp_path):

@@ -8,7 +8,7 @@ from PIL import Image
 
 import pdiff
 from commands import run_pdiff
-from pdiff.footage import source_pictures
+from pdiff.video.reader import source_pictures
 from videos import write_frames
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -69,7 +69,7 @@ def _strike(trainer):
         signal.signal(signal.SIGXFSZ, lambda *_: _signal_self(signal.SIGKILL))
         _fill_disk()
     elif WHAT == "nan":
-        trainer.network.members[0].denoiser.register_forward_hook(lambda *call: call[2] / 0)
+        trainer.ensemble.members[0].denoiser.register_forward_hook(lambda *call: call[2] / 0)
     elif WHAT == "hang":
         print("hanging", flush=True)
         sys.stdin.readline()

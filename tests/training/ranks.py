@@ -21,7 +21,7 @@ def gradients(trainer, micro_batches, original=Trainer.gradients):
     if "gradient" in seen:
         return original(trainer, micro_batches)
     # Layers that start at zero would hide the gradient of all that comes before them.
-    weights, generator = trainer.network.trainable(), torch.Generator().manual_seed(0)
+    weights, generator = trainer.ensemble.trainable(), torch.Generator().manual_seed(0)
     for weight in weights.values():
         weight.data += 0.02 * torch.randn(weight.shape, generator=generator)
     losses = original(trainer, micro_batches)
@@ -32,9 +32,9 @@ def gradients(trainer, micro_batches, original=Trainer.gradients):
 
 
 def finish(trainer, original=Trainer.finish):
-    seen["last"] = {n: w.detach().clone() for n, w in trainer.network.trainable().items()}
+    seen["last"] = {n: w.detach().clone() for n, w in trainer.ensemble.trainable().items()}
     original(trainer)
-    seen["averaged"] = trainer.network.state_dict()
+    seen["averaged"] = trainer.ensemble.state_dict()
 
 
 Trainer.gradients, Trainer.finish = gradients, finish

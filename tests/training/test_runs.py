@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import pdiff
-from pdiff.network import folder
-from pdiff.training import forecast, run, signal_cache, store
+from pdiff.model import io as folder
+from pdiff.training import cache, data, estimate
+from pdiff.training import train as training
 from pdiff.training.trainer import Trainer
 from videos import numbered_frames, write_video
 
@@ -72,7 +73,11 @@ def test_overwrite_keeps_the_old_model_until_the_new_is_whole(
 ):
     train(normal_footage, tmp_path)
     before = model_in(tmp_path)
-    for owner, stage in ((Trainer, "update"), (run, "fit_calibration"), (folder, "write_tensors")):
+    for owner, stage in (
+        (Trainer, "update"),
+        (training, "fit_calibration"),
+        (folder, "write_tensors"),
+    ):
         with monkeypatch.context() as patch, pytest.raises(Crash):
             patch.setattr(owner, stage, crash)
             train(normal_footage, tmp_path, seed=1, overwrite=True)
@@ -87,7 +92,7 @@ def test_overwrite_keeps_the_old_model_until_the_new_is_whole(
         train(normal_footage, tmp_path, seed=1, resume=True)
     with pytest.raises(pdiff.ModelError, match="--resume"):
         pdiff.Detector.load(tmp_path)
-    assert train(normal_footage, tmp_path, seed=1, resume=True).card.seed == 1
+    assert train(normal_footage, tmp_path, seed=1, resume=True).metadata.seed == 1
 
 
 def test_resume_names_what_has_changed(unfinished, incident_video):
@@ -136,7 +141,7 @@ def test_bad_footage_is_named_and_the_folder_stays_free(fault, normal_footage, t
 def test_a_long_run_says_so_before_its_cache_is_filled(
     slow_signal, normal_footage, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(signal_cache, "_fill", crash)
+    monkeypatch.setattr(cache, "_fill", crash)
     with pytest.raises(Crash):
         train(normal_footage, tmp_path / "model", SLOW | {"train.steps": 10**10})
     warning = r"Warning: Training will take about [\d,.]+ days, after .* to fill its cache"
@@ -147,9 +152,9 @@ def test_a_long_run_says_so_before_its_cache_is_filled(
 def test_a_long_run_says_so_before_much_footage_is_decoded(
     normal_footage, tmp_path, monkeypatch, capsys
 ):
-    decode = store._decode
-    monkeypatch.setattr(store, "_decode", lambda *given: (decode if given[3] else crash)(*given))
-    monkeypatch.setattr(forecast, "_PIXELS_DECODED_QUICKLY", 1000)
+    decode = data._decode
+    monkeypatch.setattr(data, "_decode", lambda *given: (decode if given[3] else crash)(*given))
+    monkeypatch.setattr(estimate, "_PIXELS_DECODED_QUICKLY", 1000)
     with pytest.raises(Crash):
         train(normal_footage, tmp_path, {"train.steps": None, "train.epochs": 1e9})
     said = capsys.readouterr().err

@@ -1,1 +1,0 @@
-"""Getting benchmarks, and checking footage and labels before they are used."""

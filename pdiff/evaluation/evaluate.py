@@ -1,0 +1,243 @@
+"""One evaluation: from results and ground truth to the contents of `metrics.json`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pdiff.errors import LabelError
+from pdiff.evaluation.metrics import FrameMetrics, RegionMetrics, bootstrap, event_metrics
+from pdiff.evaluation.protocols import find_protocol
+from pdiff.evaluation.truth import GroundTruth
+from pdiff.files import write_json
+from pdiff.labels.matching import VideoNames, blaming
+from pdiff.results import (
+    EVENTS,
+    METRICS,
+    REGIONS,
+    SCORES,
+    Event,
+    VideoScores,
+    is_ours,
+    read_events,
+    read_regions,
+    read_scores,
+    require_replaceable,
+)
+
+_LONGEST_HISTORY = 100  # Frames at a video's start.
+
+
+def check_coverage(scores: Mapping[str, VideoScores], *, allow_gaps: bool) -> None:
+    """Only a video's first frames may lack a score, unless gaps are allowed."""
+    _check_rows({name: video.listed for name, video in scores.items() if video.listed is not None})
+    for name, video in scores.items():
+        empty = np.isnan(video.score)
+        if empty.all():
+            raise LabelError(f"'{name}' has no scores. It may be shorter than the model's history.")
+        if np.isinf(video.score).any():
+            raise LabelError(f"'{name}' has an infinite score.")
+        history = int(empty.argmin())
+        gaps = np.flatnonzero(empty)[history if history <= _LONGEST_HISTORY else 0 :]
+        if len(gaps) and not allow_gaps:
+            raise LabelError(
+                f"The score is missing for {len(gaps):,} of the frames of '{name}', from frame "
+                f"{gaps[0]}. If they were lost or follow a gap in the footage, --allow-gaps leaves "
+                "them out and counts them."
+            )
+
+
+def _check_rows(listed: Mapping[str, np.ndarray]) -> None:
+    """Many tools write no rows while history fills, but then every video starts at one frame."""
+    start = min((int(rows.argmax()) for rows in listed.values()), default=0)
+    if start == 1:
+        raise LabelError(
+            "The scores start at frame 1, and frames count from 0. Renumber them, or give each "
+            "video a row for frame 0 with an empty score."
+        )
+    for name, rows in listed.items():
+        if not rows[start:].all():
+            frame = start + int(rows[start:].argmin())
+            raise LabelError(f"The scores have no row for frame {frame} of '{name}'.")
+
+
+class Evaluator:
+    """Scores under a protocol, beside their labels. Making one checks that they fit."""
+
+    def __init__(
+        self,
+        scores: Mapping[str, VideoScores],
+        truth: GroundTruth,
+        protocol: str,
+        *,
+        allow_gaps: bool,
+    ) -> None:
+        self._name, self._protocol, self._truth = protocol, find_protocol(protocol), truth
+        check_coverage(scores, allow_gaps=allow_gaps)
+        scores, self._fitted = truth.fit_scores(scores)
+        self._labels = self._fitted.anomalous
+        self._scores = {name: self._protocol.treat(scores[name]) for name in self._labels}
+        self._lengths = {name: len(flags) for name, flags in self._labels.items()}
+        self.frames = FrameMetrics(self._scores, self._labels)
+
+    def metrics(self, beside: Path | None) -> dict[str, Any]:
+        """Everything, with the regions and events in the folder `beside`, if they are there."""
+        frames, fitted, once = self.frames, self._fitted, np.ones(len(self._labels))
+        aucs = frames.video_aucs(padded=self._protocol.pads_macro)
+        metrics: dict[str, Any] = {
+            "protocol": self._name,
+            **frames.measure(once, aucs),
+            "intervals": bootstrap(lambda w: frames.measure(w, aucs), len(once), frames.frames),
+            "constant": self._constant(),
+            "frames": frames.frames,
+            "anomalous_frames": frames.anomalous_frames,
+            "frames_left_out": sum(self._lengths.values()) - frames.frames,
+            "videos": len(once),
+            "videos_left_out_of_macro": int(np.isnan(aucs).sum()),
+            "videos_without_labels": len(fitted.unlabelled),
+            "labels": {
+                "path": str(self._truth.labels.path),
+                "sha256": fitted.digest(),
+                "frames": sum(self._lengths.values()),
+                "anomalous_frames": sum(int(flags.sum()) for flags in self._labels.values()),
+            },
+        }
+        if beside and (file := beside / REGIONS).exists():
+            self._add_regions(metrics, file)
+        if beside and (file := beside / EVENTS).exists():
+            metrics["events"] = self._events(file, read_events(file))
+        own = (None if math.isnan(auc) else auc for auc in aucs.tolist())
+        return metrics | {"video_auc": dict(zip(self._labels, own, strict=True))}
+
+    def write(self, metrics: dict[str, Any], out: Path) -> None:
+        from pdiff.evaluation.plots import plot_roc, plot_timelines
+
+        write_json(out / METRICS, metrics)
+        title = f"Micro AUC {metrics['micro_auc']:.4f} ({self._name} protocol)"
+        plot_roc(out / "roc.png", *self.frames.roc(), title)
+        plot_timelines(out, self._scores, self._labels)
+
+    def _constant(self) -> dict[str, float | None]:
+        """What a score that knows nothing gets on the same frames, under the same protocol."""
+        flat = {
+            name: self._protocol.treat(VideoScores(np.where(np.isnan(scores), np.nan, 1.0)))
+            for name, scores in self._scores.items()
+        }
+        frames = FrameMetrics(flat, self._labels)
+        aucs = frames.video_aucs(padded=self._protocol.pads_macro)
+        return frames.measure(np.ones(len(flat)), aucs)
+
+    def _add_regions(self, metrics: dict[str, Any], file: Path) -> None:
+        tracks = self._truth.tracks(self._fitted.timelines)
+        if tracks is None:
+            return
+        # In an anomalous video with no masks, a true detection would pass for a false one.
+        lengths = {
+            n: c for n, c in self._lengths.items() if n in tracks or not self._labels[n].any()
+        }
+        detected = read_regions(file)
+        with blaming(file):
+            regions = RegionMetrics(VideoNames(self._labels).rekey(detected), tracks, lengths)
+        metrics |= regions.measure(np.ones(len(lengths)))
+        size = sum(map(len, [*detected.values(), *tracks.values()]))
+        metrics["intervals"] |= bootstrap(regions.measure, len(lengths), size)
+        metrics["regions"] = {
+            "truth": "tracks file" if self._truth.tracks_file else "linked components of masks",
+            "path": str(self._truth.tracks_file or self._truth.masks),
+            "videos": len(lengths),
+            "regions": sum(map(len, tracks.values())),
+            "tracks": sum(len(np.unique(rows[:, 0])) for rows in tracks.values()),
+        }
+
+    def _events(self, file: Path, events: Sequence[Event]) -> dict[str, Any]:
+        timelines = self._fitted.timelines.items()
+        times = {name: line.times for name, line in timelines if line.times is not None}
+        names, by_video = VideoNames(self._labels), dict[str, list[Event]]()
+        with blaming(file):
+            if len(times) < len(timelines):
+                raise LabelError("judging events needs a time column in the scores, or --fps.")
+            for event in events:
+                by_video.setdefault(names.require(event.video), []).append(event)
+            return event_metrics(by_video, self._labels, times)
+
+
+Scores = str | Path | Mapping[str, ArrayLike]
+
+
+def evaluate(
+    scores: Scores,
+    labels: str | Path | None = None,
+    *,
+    data: str | Path | None = None,
+    protocol: str = "default",
+    out: str | Path | None = None,
+    masks: str | Path | None = None,
+    tracks: str | Path | None = None,
+    fps: float | None = None,
+    allow_gaps: bool = False,
+) -> dict[str, Any]:
+    """Judge scores against labels, and return what `metrics.json` holds.
+
+    `scores` is a CSV, or maps each video's name to a score a frame (NaN for none). Regions and
+    events beside a `scores.csv` are judged too. `data` is the footage: lengths are checked against
+    it, and a benchmark supplies its own labels and masks. Without `out`, nothing is written.
+    """
+    truth = GroundTruth(
+        _path(labels), _path(data), masks=_path(masks), tracks=_path(tracks), fps=fps
+    )
+    return evaluate_against(scores, truth, protocol, out=_path(out), allow_gaps=allow_gaps)
+
+
+def evaluate_against(
+    scores: Scores, truth: GroundTruth, protocol: str, *, out: Path | None, allow_gaps: bool
+) -> dict[str, Any]:
+    if out is not None:
+        require_replaceable(out, [METRICS])
+        _require_same_run(scores, out)
+    # A CSV of another name may share a folder with regions and events that are not its own.
+    own_folder = not isinstance(scores, Mapping) and Path(scores).name == SCORES
+    beside = Path(str(scores)).parent if own_folder else None
+    if truth.asked_for and not (beside and (beside / REGIONS).exists()):
+        raise LabelError("Masks and tracks need a regions.csv beside a file named scores.csv.")
+    evaluator = Evaluator(_load(scores), truth, protocol, allow_gaps=allow_gaps)
+    metrics = evaluator.metrics(beside)
+    if out is not None:
+        evaluator.write(metrics, out)
+    return metrics
+
+
+def micro_auc(
+    scores: Scores,
+    labels: str | Path | None = None,
+    *,
+    data: str | Path | None = None,
+    protocol: str = "default",
+    fps: float | None = None,
+    allow_gaps: bool = False,
+) -> float:
+    """The headline figure alone, after the same checks as `evaluate`."""
+    truth = GroundTruth(_path(labels), _path(data), fps=fps)
+    return Evaluator(_load(scores), truth, protocol, allow_gaps=allow_gaps).frames.micro_auc()
+
+
+def _require_same_run(scores: Scores, out: Path) -> None:
+    """Metrics beside a run's scores and report would pass for that run's."""
+    own = out / SCORES
+    if is_ours(own) and (isinstance(scores, Mapping) or Path(scores).resolve() != own.resolve()):
+        raise LabelError(f"{out} holds the results of other scores. Choose another --out.")
+
+
+def _path(given: str | Path | None) -> Path | None:
+    return None if given is None else Path(given)
+
+
+def _load(scores: Scores) -> dict[str, VideoScores]:
+    if not isinstance(scores, Mapping):
+        return read_scores(Path(scores))
+    arrays = {name: np.asarray(values, float) for name, values in scores.items()}
+    if not arrays or any(array.ndim != 1 for array in arrays.values()):
+        raise LabelError("Scores must map each video's name to one score a frame.")
+    return {name: VideoScores(array) for name, array in arrays.items()}

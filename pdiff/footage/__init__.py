@@ -1,8 +1,0 @@
-"""Finding footage, decoding it, and bringing it to a model's size and frame rate.
-
-Like `pdiff` itself, each name loads on first use.
-"""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

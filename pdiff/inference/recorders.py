@@ -1,0 +1,74 @@
+"""What a scoring job can keep of a video besides its tables, such as its anomaly maps."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+from urllib.parse import quote
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+
+import numpy as np
+
+from pdiff.inference.events import Change
+from pdiff.inference.stream import FrameScore
+from pdiff.video.frames import Frame
+from pdiff.video.preprocess import Picture
+from pdiff.video.reader import FrameReader
+
+
+class Recorder:
+    """Follows one video through a job."""
+
+    def see(self, frame: Frame, picture: Picture) -> None:
+        """A working frame's source picture. It comes on the reading thread, before its result."""
+
+    def add(self, result: FrameScore) -> None:
+        """Each frame's result, in order."""
+
+    def note(self, change: Change) -> None:
+        """An event's start or end. A start comes before the result that raised it."""
+
+    def close(self, problems: list[str]) -> None:
+        """The video is over, or has failed."""
+
+
+MakeRecorder = Callable[[FrameReader], Recorder]
+
+
+_SIGNATURE = b"pdiff heat maps"
+
+
+def heat_path(folder: Path, video: str) -> Path:
+    return folder / f"{quote(video, safe=' ', errors='surrogateescape')}.npz"
+
+
+class HeatWriter(Recorder):
+    """Adds maps one at a time, under their frame's number. `numpy.load` opens the result."""
+
+    def __init__(self, folder: Path, reader: FrameReader) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        path = heat_path(folder, reader.video.name)
+        self._file = ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1)
+        self._file.comment = _SIGNATURE
+        self._latest: np.ndarray | None = None
+
+    def add(self, result: FrameScore) -> None:
+        if result.heat is not None and result.heat is not self._latest:
+            self._latest, buffer = result.heat, BytesIO()
+            np.save(buffer, result.heat)
+            self._file.writestr(f"{result.frame}.npy", buffer.getvalue())
+
+    def close(self, problems: list[str]) -> None:
+        self._file.close()
+
+
+def remove_heat(folder: Path) -> None:
+    """Delete the files that a `HeatWriter` made, and no others."""
+    for path in folder.glob("*.npz"):
+        with suppress(BadZipFile):
+            with ZipFile(path) as file:
+                ours = file.comment == _SIGNATURE
+            if ours:
+                path.unlink()
+    with suppress(OSError):
+        folder.rmdir()

@@ -1,0 +1,107 @@
+"""From a recipe's name or file to a validated Recipe."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from pdiff.errors import RecipeError, suggest
+from pdiff.recipes import recipe_path
+from pdiff.recipes.document import (
+    Document,
+    Overrides,
+    apply_overrides,
+    assign,
+    overlay,
+    read_document,
+)
+from pdiff.recipes.schema import Recipe
+
+MAX_FILES = 32
+M = TypeVar("M", bound=BaseModel)
+
+
+def load_recipe(name: str | Path, overrides: Overrides = (), size: str | None = None) -> Recipe:
+    """Follow `extends:`, apply one of the `sizes:` and then the overrides, and validate."""
+    resolver = _Resolver(size)
+    document = resolver.resolve(recipe_path(name))
+    if size is not None and size not in resolver.sizes:
+        raise RecipeError(f"{name} has no size '{size}'. {suggest(size, resolver.sizes)}")
+    return validate(Recipe, apply_overrides(document, overrides))
+
+
+def validate(schema: type[M], document: Document) -> M:
+    """Check a document, and report each fault with its file, line and key."""
+    try:
+        return schema.model_validate(document.value)
+    except ValidationError as error:
+        faults = dict.fromkeys(_describe(fault, document) for fault in error.errors())
+        raise RecipeError("\n".join(faults)) from error
+
+
+def _describe(fault: Mapping[str, Any], document: Document) -> str:
+    keys = tuple(str(key) for key in fault["loc"])
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "unknown_key":
+        keys = (*keys, fault["ctx"]["key"])
+    elif fault["type"] != "unknown_component" and isinstance(fault["input"], str | int | float):
+        message += f", not {fault['input']!r}"
+    return ": ".join(filter(None, [document.place(keys), ".".join(keys), message]))
+
+
+class _Resolver:
+    """Each file's size applies before the files that extend it, so their changes always win."""
+
+    def __init__(self, size: str | None) -> None:
+        self.size = size
+        self.sizes = {"full"}
+        self._opened = 0
+
+    def resolve(self, path: Path, descendants: tuple[Path, ...] = ()) -> Document:
+        if path.resolve() in descendants:
+            raise RecipeError(f"{path} extends itself.")
+        self._opened += 1
+        if self._opened > MAX_FILES:
+            raise RecipeError(f"{path}: a recipe may extend at most {MAX_FILES} files.")
+        own = read_document(path)
+        extends, sizes = own.pop("extends"), own.pop("sizes")
+        document = Document({})
+        for parent in _parents(extends, path.parent):
+            document = overlay(document, self.resolve(parent, (*descendants, path.resolve())))
+        document = _changed(overlay(document, Document({}, {(): str(path)})), own)
+        if sizes.value is None:
+            return document
+        if not (isinstance(sizes.value, dict) and all(map(_is_mapping, sizes.value.values()))):
+            raise RecipeError(f"{sizes.place(())}: sizes: give a mapping of changes for each name.")
+        self.sizes |= set(sizes.value)
+        if self.size is None or self.size not in sizes.value:
+            return document
+        return _changed(document, sizes.pop(self.size))
+
+
+def _changed(document: Document, changes: Document) -> Document:
+    """Lay a file's keys over a recipe, one by one. A dotted key is short for nested ones."""
+    for dotted, value in changes.value.items():
+        keys, place = tuple(dotted.split(".")), changes.place((dotted,))
+        if keys[0] not in Recipe.model_fields:
+            advice = suggest(keys[0], [*Recipe.model_fields, "extends", "sizes"])
+            raise RecipeError(f"{place}: {dotted}: unknown key '{keys[0]}'. {advice}")
+        # A section whose lines are all commented out changes nothing.
+        if value is not None or len(keys) > 1:
+            document = assign(document, keys, value, place)
+            inner = {(*keys, *k[1:]): at for k, at in changes.places.items() if k[:1] == (dotted,)}
+            document.places |= inner
+    return document
+
+
+def _is_mapping(value: Any) -> bool:
+    return isinstance(value, dict)
+
+
+def _parents(extends: Document, folder: Path) -> list[Path]:
+    names = extends.value if isinstance(extends.value, list) else [extends.value]
+    try:
+        return [recipe_path(str(name), folder) for name in names if name is not None]
+    except RecipeError as error:
+        raise RecipeError(f"{extends.place(())}: extends: {error}") from error

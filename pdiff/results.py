@@ -1,0 +1,180 @@
+"""The files that scoring writes and evaluation reads."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from pdiff.errors import LabelError, PdiffError
+from pdiff.files import write_json
+from pdiff.tables import Table, TableWriter
+
+SCORES, REGIONS, EVENTS = "scores.csv", "regions.csv", "events.json"
+METRICS, PAGE = "metrics.json", "report.html"
+_OPENINGS = {
+    SCORES: rb"video,frame,time,score,raw",
+    REGIONS: rb"video,frame,x_min,y_min,x_max,y_max,score",
+    EVENTS: rb'\[(\]|\s*\{\s*"video":.*"first_frame")',
+    METRICS: rb'\{\s*"protocol":.*"micro_auc"',
+    PAGE: rb".*<title>Anomaly report</title>",
+}
+_OPENING_BYTES = 4096
+
+
+def is_ours(path: Path) -> bool:
+    """Whether a file with one of our names begins as pdiff would have written it."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        opening = file.read(_OPENING_BYTES)
+    return not opening or re.match(_OPENINGS[path.name], opening, re.DOTALL) is not None
+
+
+def require_replaceable(out: Path, names: Iterable[str]) -> None:
+    if out.is_file():
+        raise PdiffError(f"{out} is a file. Results need a folder, so choose another --out.")
+    for path in (out / name for name in names):
+        if path.exists() and not is_ours(path):
+            raise PdiffError(f"{path} is not as pdiff wrote it. Move it, or choose another --out.")
+
+
+def remove_evaluation(out: Path) -> None:
+    """Another tool's metrics.json stays."""
+    if is_ours(out / METRICS):
+        for pattern in ("roc.png", "timelines.png", "timelines-[0-9]*.png", METRICS):
+            for path in out.glob(pattern):
+                path.unlink()
+
+
+@dataclass(frozen=True)
+class Event:
+    """A stretch of a video that raised an alarm. Times are in seconds, and frames inclusive."""
+
+    video: str
+    start: float
+    end: float
+    first_frame: int
+    last_frame: int
+    peak: float
+    """The highest score."""
+    peak_frame: int | None = None
+    box: tuple[int, int, int, int] | None = None
+    """Where it was at its peak: (x_min, y_min, x_max, y_max) in source pixels."""
+    model: str | None = None
+    """Which of the recipe's models raised it."""
+
+
+def write_events(path: Path, events: Iterable[Event]) -> None:
+    write_json(path, [asdict(event) for event in events])
+
+
+def read_events(path: Path) -> list[Event]:
+    try:
+        return TypeAdapter(list[Event]).validate_json(path.read_bytes())
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"[{part!r}]" for part in first["loc"])
+        raise LabelError(f"{path}{place} is not a list of events: {first['msg']}.") from error
+
+
+_MAX_FRAMES = 100_000_000  # Over a month at 30 fps: a larger number is not a frame's.
+
+
+class ScoresWriter(TableWriter):
+    """Writes `video,frame,time,score`, then the extra columns. Use it in a `with` block."""
+
+    def __init__(self, path: Path, extra_columns: Sequence[str] = ()) -> None:
+        super().__init__(path, ("video", "frame", "time", "score", *extra_columns))
+        self._extras = len(extra_columns)
+
+    def write(
+        self,
+        video: str,
+        frame: int,
+        time: float,
+        score: float | None,
+        extras: Sequence[float | None] = (),
+    ) -> None:
+        """Add a frame. None, NaN and extras that are left out become empty cells."""
+        values = (score, *extras, *[None] * (self._extras - len(extras)))
+        cells = ("" if value is None or math.isnan(value) else f"{value:.8g}" for value in values)
+        self._write_row(video, (frame, f"{time:.3f}", *cells))
+
+
+@dataclass(frozen=True)
+class VideoScores:
+    """One video's columns, indexed by frame. NaN stands for an empty cell or a missing row."""
+
+    score: np.ndarray
+    time: np.ndarray | None = None
+    raw: np.ndarray | None = None
+    """The score before smoothing."""
+    listed: np.ndarray | None = None
+    """Which frames have a row. None means all of them."""
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+
+def read_scores(path: Path) -> dict[str, VideoScores]:
+    """Read any tool's CSV that has the columns `video`, `frame` and `score`, in any row order."""
+    table = Table(path, ("video", "frame", "score"))
+    columns = [name for name in ("score", "time", "raw") if name in table.columns]
+    rows: dict[str, dict[int, list[float]]] = defaultdict(dict)
+    for row in table:
+        video, frame = table.name(row), table.frame(row, "frame")
+        if frame in rows[video]:
+            raise table.error(f"frame {frame} of '{video}' already has a row")
+        if frame > _MAX_FRAMES:
+            raise table.error(f"frame {frame} is beyond the limit of {_MAX_FRAMES:,}")
+        rows[video][frame] = [table.optional_number(row, name) for name in columns]
+    if not rows:
+        raise LabelError(f"{path} has no scores.")
+    return {video: _by_frame(columns, frames) for video, frames in rows.items()}
+
+
+def _by_frame(columns: Sequence[str], rows: dict[int, list[float]]) -> VideoScores:
+    frames = list(rows)
+    values = np.full((len(columns), max(frames) + 1), np.nan)
+    values[:, frames] = np.array(list(rows.values())).T
+    listed = np.zeros(values.shape[1], bool)
+    listed[frames] = True
+    filled = {name: v for name, v in zip(columns, values, strict=True) if not np.isnan(v).all()}
+    return VideoScores(values[0], filled.get("time"), filled.get("raw"), listed)
+
+
+BOX_COLUMNS = ("x_min", "y_min", "x_max", "y_max")
+_COLUMNS = ("video", "frame", *BOX_COLUMNS, "score")
+
+
+class RegionsWriter(TableWriter):
+    """Use it in a `with` block."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, _COLUMNS)
+
+    def write(self, video: str, frame: int, box: Sequence[float], score: float) -> None:
+        """Add one region. `box` is (x_min, y_min, x_max, y_max)."""
+        self._write_row(video, (frame, *(f"{edge:.6g}" for edge in box), f"{score:.8g}"))
+
+
+def read_box(table: Table, row: dict[str, str]) -> list[float]:
+    box = [table.number(row, column) for column in BOX_COLUMNS]
+    if box[2] < box[0] or box[3] < box[1]:
+        raise table.error("the box's maximum is below its minimum")
+    return box
+
+
+def read_regions(path: Path) -> dict[str, np.ndarray]:
+    """For each video, rows of (frame, x_min, y_min, x_max, y_max, score)."""
+    table = Table(path, _COLUMNS)
+    regions = defaultdict(list)
+    for row in table:
+        region = (table.frame(row, "frame"), *read_box(table, row), table.number(row, "score"))
+        regions[table.name(row)].append(region)
+    return {video: np.array(rows) for video, rows in regions.items()}

@@ -1,0 +1,247 @@
+"""Scoring videos into a folder of results with its report, on one process or several."""
+
+import logging
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pdiff.console import progress
+from pdiff.distributed import is_main_process, launched_count, require_shared, together
+from pdiff.errors import FootageError
+from pdiff.inference.detector import Detector
+from pdiff.inference.events import Change, Region, find_regions
+from pdiff.inference.recorders import HeatWriter, MakeRecorder, remove_heat
+from pdiff.report.page import make_files_folder, remove_report, write_page
+from pdiff.report.preview import Preview
+from pdiff.results import (
+    EVENTS,
+    PAGE,
+    REGIONS,
+    SCORES,
+    Event,
+    RegionsWriter,
+    ScoresWriter,
+    remove_evaluation,
+    require_replaceable,
+    write_events,
+)
+from pdiff.video.frames import Frame
+from pdiff.video.preprocess import FRAMES_TO_VALIDATE, Picture
+from pdiff.video.reader import FrameReader
+from pdiff.video.source import Video, stated_frames
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Outcome:
+    """How a scoring job went."""
+
+    events: list[Event] = field(default_factory=list)
+    frames: int = 0
+    failed: list[str] = field(default_factory=list)
+    """The videos that are damaged, or could not be scored at all."""
+    is_main: bool = True
+    page: Path | None = None
+    """The report, if one was made."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed
+
+
+def score_videos(
+    detector: Detector, videos: Sequence[Video], out: Path, recorders: Sequence[MakeRecorder] = ()
+) -> Outcome:
+    """Write `scores.csv`, `regions.csv` and `events.json`, and feed the recorders.
+
+    A video that fails is reported, and the others are still scored.
+    """
+    outcome = Outcome()
+    out.mkdir(parents=True, exist_ok=True)
+    (out / EVENTS).unlink(missing_ok=True)
+    with (
+        ScoresWriter(out / SCORES, ("raw", *(f"term_{name}" for name in detector.terms))) as scores,
+        RegionsWriter(out / REGIONS) as regions,
+        progress("Scoring", stated_frames(videos)) as advance,
+    ):
+        try:
+            # Each job is made a turn early, so that its video is read while another is scored.
+            jobs = (_VideoJob(detector, video, outcome, recorders) for video in videos)
+            job = next(jobs, None)
+            while job:
+                following = next(jobs, None)
+                job.run(scores, regions, advance)
+                job = following
+        except KeyboardInterrupt:
+            logger.info(
+                f"Stopped after {outcome.frames:,} frames. The results in {out} are incomplete."
+            )
+            raise
+        finally:
+            write_events(out / EVENTS, outcome.events)
+    return outcome
+
+
+class _VideoJob:
+    def __init__(
+        self, detector: Detector, video: Video, outcome: Outcome, recorders: Sequence[MakeRecorder]
+    ) -> None:
+        self._detector, self._video, self._outcome = detector, video, outcome
+        self._reader = reader = FrameReader(video, detector.preprocessing, self._show)
+        self._tracker = detector.tracker(video.name)
+        self._recorders = [make(self._reader) for make in recorders]
+        self._results = detector.scorer(lambda: reader.size).run(reader)
+
+    def run(
+        self, scores: ScoresWriter, regions: RegionsWriter, advance: Callable[[float], None]
+    ) -> None:
+        failure = []
+        try:
+            self._score(scores, regions, advance)
+        except FootageError as error:
+            failure = [str(error)]
+        finally:
+            self._keep(self._tracker.close())
+            problems = self._reader.problems + failure
+            for recorder in self._recorders:
+                recorder.close(problems)
+        failed = failure or self._reader.damaged
+        for problem in problems:
+            logger.log(logging.ERROR if failed else logging.WARNING, problem)
+        if failed:
+            self._outcome.failed.append(self._video.name)
+
+    def _score(
+        self, scores: ScoresWriter, regions: RegionsWriter, advance: Callable[[float], None]
+    ) -> None:
+        name, reader = self._video.name, self._reader
+        heat, found = None, list[Region]()
+        for result in self._results:
+            if result.heat is not None and result.heat is not heat:
+                heat, found = result.heat, find_regions(result.heat, reader.size)
+            extras = () if result.terms is None else (result.raw, *result.terms.tolist())
+            scores.write(name, result.frame, result.time, result.score, extras)
+            for region in found if extras else ():
+                regions.write(name, result.frame, *region)
+            self._keep(self._tracker.push(result, reader.size))
+            for recorder in self._recorders:
+                recorder.add(result)
+            self._outcome.frames += 1
+            advance(1)
+        self._detector.require_scored(heat is not None, self._video.path)
+
+    def _show(self, frame: Frame, picture: Picture) -> None:
+        for recorder in self._recorders:
+            recorder.see(frame, picture)
+
+    def _keep(self, changes: list[Change]) -> None:
+        for change in changes:
+            for recorder in self._recorders:
+                recorder.note(change)
+            if change.kind == "end":
+                self._outcome.events.append(change.event)
+
+
+def score_across_processes(
+    detector: Detector, videos: Sequence[Video], out: Path, recorders: Sequence[MakeRecorder] = ()
+) -> Outcome:
+    """As `score_videos`, with each process that has joined taking a run of the videos."""
+    from accelerate import PartialState
+    from accelerate.utils import gather_object
+
+    state = PartialState()
+    require_shared(out)
+    rank, count = state.process_index, state.num_processes
+    parts = [out / f".part-{index}" for index in range(count)]
+    own = videos[len(videos) * rank // count : len(videos) * (rank + 1) // count]
+    outcomes = gather_object([score_videos(detector, own, parts[rank], recorders)])
+    whole = Outcome(
+        [event for outcome in outcomes for event in outcome.events],
+        sum(outcome.frames for outcome in outcomes),
+        [name for outcome in outcomes for name in outcome.failed],
+        state.is_main_process,
+    )
+    if whole.is_main:
+        for name in (SCORES, REGIONS):
+            _join_tables([part / name for part in parts], out / name)
+        write_events(out / EVENTS, whole.events)
+        for part in parts:
+            shutil.rmtree(part)
+    return whole
+
+
+def _join_tables(parts: Sequence[Path], whole: Path) -> None:
+    with whole.open("wb") as joined:
+        for part in parts:
+            with part.open("rb") as table:
+                if part != parts[0]:
+                    table.readline()
+                shutil.copyfileobj(table, joined)
+
+
+_REASONS_SHOWN = 10
+
+
+def require_any_usable(detector: Detector, videos: Sequence[Video]) -> None:
+    """Read the start of each video, until one suits the model."""
+    detector.require_scales()
+    reasons = []
+    for video in videos:
+        try:
+            return _vet(detector, video)
+        except FootageError as error:
+            reasons.append(str(error))
+    more = [f"And {len(reasons) - _REASONS_SHOWN:,} more."] * (len(reasons) > _REASONS_SHOWN)
+    raise FootageError("\n".join([*reasons[:_REASONS_SHOWN], *more, "Nothing was scored."]))
+
+
+def _vet(detector: Detector, video: Video) -> None:
+    reader, history = FrameReader(video, detector.preprocessing), detector.recipe.footage.history
+    for _ in reader:
+        if reader.longest_run > max(history, FRAMES_TO_VALIDATE):
+            break
+    if reader.longest_run <= history and reader.damaged:
+        reader.require_intact()
+    detector.require_history(reader)
+    if detector.ignored.regions:
+        detector.ignored.mask(reader.size)
+
+
+_MAPS = "maps"
+
+
+def score_and_report(
+    detector: Detector,
+    videos: Sequence[Video],
+    out: str | Path,
+    *,
+    labels: Mapping[str, np.ndarray] | None = None,
+    model_name: str = "",
+    report: bool = True,
+    maps: bool = False,
+) -> Outcome:
+    """Write what `pdiff score` writes. `labels` has a flag for each frame of each video."""
+    out, several = Path(out), launched_count() > 1
+    with together():  # A mistake must not cost the earlier results.
+        require_replaceable(out, [SCORES, REGIONS, EVENTS, *[PAGE] * report])
+        require_any_usable(detector, videos)
+    with together():
+        if is_main_process():
+            remove_report(out)
+            remove_heat(out / _MAPS)
+            remove_evaluation(out)
+    recorders: list[MakeRecorder] = [partial(HeatWriter, out / _MAPS)] if maps else []
+    if report:
+        recorders.append(partial(Preview, make_files_folder(out), detector.threshold, labels))
+    outcome = (score_across_processes if several else score_videos)(
+        detector, videos, out, recorders
+    )
+    if report and outcome.is_main:
+        names = (video.name for video in videos)
+        outcome.page = write_page(out, names, model=model_name, threshold=detector.threshold)
+    return outcome

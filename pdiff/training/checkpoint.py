@@ -1,0 +1,107 @@
+"""Checkpoints: one safetensors file each, which is either whole or absent."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from pdiff.errors import ModelError, TrainingError
+from pdiff.files import replacing
+from pdiff.model.io import write_tensors
+from pdiff.recipes.schema import Recipe
+
+FORMAT = 1
+_FOLDER = "checkpoints"
+# These change how a run goes, and not where it ends.
+_FREE_TO_CHANGE = {
+    "description": True,
+    "train": {
+        "checkpoint_seconds",
+        "checkpoints_kept",
+        "compile",
+        "log_every",
+        "micro_batch",
+        "pictures_every",
+        "trackers",
+    },
+}
+
+
+def checkpoints_in(out: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted((out / _FOLDER).glob("step-*.safetensors"))
+
+
+def last_good(out: Path) -> str:
+    """What to tell someone whose run has failed."""
+    paths = checkpoints_in(out)
+    return f"The last good checkpoint is {paths[-1]}." if paths else "There is no checkpoint yet."
+
+
+class Checkpoints:
+    """The checkpoints of one run, which is known by its recipe, seed and footage."""
+
+    def __init__(self, out: Path, recipe: Recipe, seed: int, footage: dict[str, str]) -> None:
+        self.out, self.folder, self._kept = out, out / _FOLDER, recipe.train.checkpoints_kept
+        settings = recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE)  # type: ignore[arg-type]
+        self._run = {"settings": settings | {"seed": seed}, "footage": footage}
+
+    def save(self, step: int, state: dict[str, Tensor]) -> None:
+        metadata = {"format": str(FORMAT), "step": str(step), "run": json.dumps(self._run)}
+        with replacing(self.folder / f"step-{step:09}.safetensors") as scratch:
+            write_tensors(scratch, state, metadata)
+        for stale in checkpoints_in(self.out)[: -self._kept]:
+            stale.unlink()
+
+    def clear(self) -> None:
+        for path in checkpoints_in(self.out):
+            path.unlink()
+        if self.folder.is_dir() and not any(self.folder.iterdir()):
+            self.folder.rmdir()
+
+    def last_step(self) -> int:
+        """The newest checkpoint's step, or 0. It must be from this very run."""
+        if not (paths := checkpoints_in(self.out)):
+            return 0
+        try:
+            with safe_open(paths[-1], "pt") as file:
+                metadata = file.metadata() or {}
+            version, step = int(metadata["format"]), int(metadata["step"])
+        except (SafetensorError, KeyError) as error:
+            raise ModelError(
+                f"{paths[-1]} is damaged ({error}). Delete it to resume from the one before."
+            ) from error
+        if version > FORMAT:
+            raise ModelError(f"{paths[-1]} has format {version}. Upgrade pdiff to resume it.")
+        if changes := list(_differences(json.loads(metadata["run"]), self._run)):
+            listed = "".join(f"\n  {change}" for change in changes[:10])
+            raise TrainingError(f"This is not the run that {paths[-1]} saved:{listed}")
+        return step
+
+    def load(self) -> dict[str, Tensor]:
+        return safetensors.torch.load_file(checkpoints_in(self.out)[-1])
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    yield from _changed_values(before["settings"], now["settings"], "")
+    old, new = before["footage"], now["footage"]
+    yield from (f"the video {name} is gone" for name in old if name not in new)
+    yield from (f"the video {name} is new" for name in new if name not in old)
+    yield from (f"the video {n} has changed" for n in new if n in old and new[n] != old[n])
+    if old == new and list(old) != list(new):
+        yield "the videos are in another order"
+
+
+def _changed_values(before: Any, now: Any, key: str) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        for name in before | now:
+            yield from _changed_values(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+        # The order of models and conditions decides which weights are whose.
+        if before == now and list(before) != list(now):
+            yield f"{key} is in another order"
+    elif before != now:
+        yield f"{key} was {json.dumps(before)}, and is now {json.dumps(now)}"

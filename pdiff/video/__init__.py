@@ -1,0 +1,1 @@
+"""Finding footage, decoding it, and bringing it to a model's size and frame rate."""

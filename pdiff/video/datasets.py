@@ -1,0 +1,169 @@
+"""From the paths that a user gives to named videos, through a benchmark's reader if one fits."""
+
+import math
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from pdiff.core.component import Component
+from pdiff.core.registry import registry
+from pdiff.errors import FootageError
+from pdiff.video.listing import IMAGE_SUFFIXES, absolute, footage_under
+from pdiff.video.source import Video
+
+if TYPE_CHECKING:
+    from pdiff.labels.matching import Labels
+
+Split = Literal["train", "test"]
+
+_DEEPEST_VIDEO = 3  # Folders below a root, as in testing/frames/01.
+
+
+class Archive(NamedTuple):
+    url: str
+    sha256: str
+
+
+class Dataset(Component):
+    """Reads a benchmark as it was downloaded."""
+
+    kind = "dataset"
+    archives: ClassVar[tuple[Archive, ...]] = ()
+    """What `pdiff data fetch` downloads and unpacks side by side."""
+    homepage: ClassVar[str] = ""
+    """Where people get it, if it can't be fetched."""
+    generic: ClassVar[bool] = False
+    """Whether the layout is a loose one, which gives way to any other reader that fits."""
+
+    def __init__(self, options: Any, root: Path) -> None:
+        super().__init__(options)
+        self.root = root
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, root: Path) -> bool:
+        """Whether a folder has this layout. It is asked of many folders, so keep it quick."""
+
+    @abstractmethod
+    def videos(self, split: Split) -> list[Video]:
+        """The videos of a split. Those for training must all be normal."""
+
+    @abstractmethod
+    def labels(self) -> "Labels | None":
+        """The labels of the test videos, if they are there."""
+
+    def masks(self) -> Path | None:
+        """The folder of the test videos' pixel masks, if it is there."""
+        return None
+
+
+def dataset_at(root: Path) -> Dataset | None:
+    """The benchmark whose root this is."""
+    if not root.is_dir():
+        return None
+    fitting = [reader for reader in registry().all(Dataset) if reader.recognises(root)]
+    fitting = [reader for reader in fitting if not reader.generic] or fitting
+    if len(fitting) > 1:
+        names = " and of ".join(reader.name for reader in fitting)
+        raise FootageError(f"{root} has the layout of {names}. Keep each in its own folder.")
+    return fitting[0](None, root) if fitting else None
+
+
+def dataset_around(path: Path) -> Dataset | None:
+    """The benchmark that a path is the root of, or lies in."""
+    if dataset := dataset_at(path):
+        return dataset
+    for parent in absolute(path).parents[:_DEEPEST_VIDEO]:
+        try:
+            if dataset := dataset_at(parent):
+                return dataset
+        except PermissionError:  # The user's footage may lie in someone else's folder.
+            break
+    return None
+
+
+def find_videos(
+    paths: str | Path | Iterable[str | Path], *, split: Split, fps: float | None = None
+) -> list[Video]:
+    """The videos at each path: a file, a frame folder, a folder of either, or a benchmark's root.
+
+    `split` picks a benchmark's part. `fps` is the rate of frame folders.
+    """
+    if fps is not None and not 0 < fps < math.inf:
+        raise FootageError(f"--fps must be above 0, not {fps:g}.")
+    found: dict[Path, Video] = {}
+    benchmarks: dict[Path, dict[Path, Video]] = {}
+    for path in [paths] if isinstance(paths, str | Path) else paths:
+        for video in _videos_at(Path(path), split, benchmarks):
+            rate = fps if fps and video.path.is_dir() else video.fps
+            found.setdefault(absolute(video.path), replace(video, fps=rate))
+    return _named_apart(list(found.values()))
+
+
+def videos_under(folder: Path, fps: float | None = None) -> list[Video]:
+    """Every video file and frame folder at or below a folder, which need not exist."""
+    return [_video(path, fps) for path in footage_under(folder)] if folder.is_dir() else []
+
+
+def _videos_at(path: Path, split: Split, benchmarks: dict[Path, dict[Path, Video]]) -> list[Video]:
+    if not path.exists():
+        raise FootageError(f"{path} does not exist.")
+    dataset = dataset_around(path)
+    if dataset and dataset.root == path:
+        if videos := dataset.videos(split):
+            return videos
+        raise FootageError(f"{path} has the layout of {dataset.name}, but no {split} videos.")
+    if dataset:
+        # Part of a benchmark: its reader knows the frame rate, and tells footage from masks.
+        if dataset.root not in benchmarks:
+            benchmarks[dataset.root] = _by_path(dataset)
+        here = absolute(path)
+        if videos := [v for at, v in benchmarks[dataset.root].items() if at.is_relative_to(here)]:
+            return videos
+    return _plain_videos(path)
+
+
+def _by_path(dataset: Dataset) -> dict[Path, Video]:
+    # A reader that lacks its list of splits must not stop the use of single videos.
+    with suppress(FootageError):
+        return {video.path: video for video in dataset.videos("train") + dataset.videos("test")}
+    return {}
+
+
+def _plain_videos(path: Path) -> list[Video]:
+    if not path.is_dir():
+        if path.suffix.lower() in IMAGE_SUFFIXES:
+            raise FootageError(f"{path} is a single picture. Give the folder of frames.")
+        return [_video(path, None)]
+    videos = videos_under(path)
+    if not videos:
+        raise FootageError(f"{path} holds no video files and no folders of numbered frames.")
+    # Read as plain folders, a benchmark's test videos and masks would end up in training.
+    between = {up for video in videos for up in video.path.parents if path in up.parents}
+    if roots := sorted(str(folder) for folder in between if dataset_at(folder)):
+        raise FootageError(f"{path} holds a benchmark. Give its root: {' or '.join(roots)}.")
+    return videos
+
+
+def _video(path: Path, fps: float | None) -> Video:
+    return Video(absolute(path).name, path, fps) if path.is_dir() else Video(path.stem, path)
+
+
+def _named_apart(videos: list[Video]) -> list[Video]:
+    """Add parent folders to the names that collide, and the extension where that can't help."""
+    paths = [absolute(video.path) for video in videos]
+    siblings = Counter((path.parent, v.name) for path, v in zip(paths, videos, strict=True))
+    names = [
+        path.name if siblings[path.parent, video.name] > 1 else video.name
+        for path, video in zip(paths, videos, strict=True)
+    ]
+    for depth in range(max((len(path.parents) for path in paths), default=0)):
+        uses = Counter(names)
+        for place, path in enumerate(paths):
+            if uses[names[place]] > 1 and depth < len(path.parents):
+                names[place] = f"{path.parents[depth].name}/{names[place]}"
+    return [replace(video, name=name) for video, name in zip(videos, names, strict=True)]

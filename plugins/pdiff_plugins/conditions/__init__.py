@@ -1,1 +1,0 @@
-"""Conditions: what a denoiser is told of the history."""

@@ -1,1 +1,0 @@
-"""Readers for the public benchmarks, each as it is downloaded."""

@@ -1,1 +1,0 @@
-"""Denoisers: the networks that are diffused through."""

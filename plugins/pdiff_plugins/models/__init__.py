@@ -1,1 +1,0 @@
-"""Models: losses from training clips, and error maps from any clips."""

@@ -1,1 +1,0 @@
-"""Where `pdiff watch` sends its events."""

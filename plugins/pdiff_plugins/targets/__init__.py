@@ -1,1 +1,0 @@
-"""Targets: what is diffused."""
