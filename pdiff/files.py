@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves either the old content or the new."""
+"""Writing files safely: one run to a folder, and after a crash the old content or the new."""
 
 import json
 import os
@@ -7,6 +7,45 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pdiff.errors import PdiffError
+
+LOCK = ".lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make a folder, and keep other processes and threads from writing to it. Blocks may nest.
+
+    The system releases the lock when its holder dies, so a killed run blocks nothing.
+    """
+    from filelock import FileLock, Timeout
+
+    if folder.is_file():
+        raise PdiffError(f"{folder} is a file, and a folder is needed. Choose another --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.resolve() / LOCK, timeout=0, is_singleton=True)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise PdiffError(
+            f"Another run is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Name the path in an OSError that names none, as that of a full disk doesn't."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or error.filename is not None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -14,17 +53,19 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
+        with writing_to(path):
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
+    """As UTF-8. A stray byte of a file's name is written as `\\udce9`, which JSON reads back."""
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: Any) -> None:
