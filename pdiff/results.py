@@ -14,8 +14,16 @@ from pdiff.errors import LabelError, PdiffError
 from pdiff.files import write_json
 from pdiff.tables import Table, TableWriter
 
-SCORES, REGIONS, EVENTS = "scores.csv", "regions.csv", "events.json"
-METRICS, PAGE = "metrics.json", "report.html"
+SCORES = "scores.csv"
+REGIONS = "regions.csv"
+EVENTS = "events.json"
+METRICS = "metrics.json"
+PAGE = "report.html"
+
+BOX_COLUMNS = ("x_min", "y_min", "x_max", "y_max")
+_REGION_COLUMNS = ("video", "frame", *BOX_COLUMNS, "score")
+_MAX_FRAMES = 100_000_000  # Over a month at 30 fps: a larger number is not a frame's.
+
 _OPENINGS = {
     SCORES: rb"video,frame,time,score,raw",
     REGIONS: rb"video,frame,x_min,y_min,x_max,y_max,score",
@@ -82,9 +90,6 @@ def read_events(path: Path) -> list[Event]:
         raise LabelError(f"{path}{place} is not a list of events: {first['msg']}.") from error
 
 
-_MAX_FRAMES = 100_000_000  # Over a month at 30 fps: a larger number is not a frame's.
-
-
 class ScoresWriter(TableWriter):
     """Writes `video,frame,time,score`, then the extra columns. Use it in a `with` block."""
 
@@ -101,9 +106,13 @@ class ScoresWriter(TableWriter):
         extras: Sequence[float | None] = (),
     ) -> None:
         """Add a frame. None, NaN and extras that are left out become empty cells."""
-        values = (score, *extras, *[None] * (self._extras - len(extras)))
-        cells = ("" if value is None or math.isnan(value) else f"{value:.8g}" for value in values)
-        self._write_row(video, (frame, f"{time:.3f}", *cells))
+        cells = [_cell(value) for value in (score, *extras)]
+        padding = [""] * (self._extras - len(extras))
+        self._write_row(video, (frame, f"{time:.3f}", *cells, *padding))
+
+
+def _cell(value: float | None) -> str:
+    return "" if value is None or math.isnan(value) else f"{value:.8g}"
 
 
 @dataclass(frozen=True)
@@ -144,19 +153,16 @@ def _by_frame(columns: Sequence[str], rows: dict[int, list[float]]) -> VideoScor
     values[:, frames] = np.array(list(rows.values())).T
     listed = np.zeros(values.shape[1], bool)
     listed[frames] = True
-    filled = {name: v for name, v in zip(columns, values, strict=True) if not np.isnan(v).all()}
+    by_name = zip(columns, values, strict=True)
+    filled = {name: column for name, column in by_name if not np.isnan(column).all()}
     return VideoScores(values[0], filled.get("time"), filled.get("raw"), listed)
 
 
-BOX_COLUMNS = ("x_min", "y_min", "x_max", "y_max")
-_COLUMNS = ("video", "frame", *BOX_COLUMNS, "score")
-
-
 class RegionsWriter(TableWriter):
-    """Use it in a `with` block."""
+    """Writes a row for each box of each frame. Use it in a `with` block."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path, _COLUMNS)
+        super().__init__(path, _REGION_COLUMNS)
 
     def write(self, video: str, frame: int, box: Sequence[float], score: float) -> None:
         """Add one region. `box` is (x_min, y_min, x_max, y_max)."""
@@ -172,7 +178,7 @@ def read_box(table: Table, row: dict[str, str]) -> list[float]:
 
 def read_regions(path: Path) -> dict[str, np.ndarray]:
     """For each video, rows of (frame, x_min, y_min, x_max, y_max, score)."""
-    table = Table(path, _COLUMNS)
+    table = Table(path, _REGION_COLUMNS)
     regions = defaultdict(list)
     for row in table:
         region = (table.frame(row, "frame"), *read_box(table, row), table.number(row, "score"))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from pdiff.errors import LabelError
 
@@ -59,6 +59,13 @@ class TableWriter:
         self.close()
 
 
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    columns: list[str]
+    layout: Sequence[str]
+
+
 class Table:
     """The rows under a CSV file's header, which is the first line to hold one of `layouts`.
 
@@ -77,20 +84,18 @@ class Table:
             raise LabelError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
         self.line = 0
         if header_optional and self._lines and re.fullmatch(r"\d[\d\s,.e+-]*", self._lines[0]):
-            header = (0, ",", list(layouts[0]), layouts[0])
+            header = _Header(0, ",", list(layouts[0]), layouts[0])
         else:
             header = self._find_header(layouts)
         self._header_line, self._delimiter, self.columns, self.layout = header
 
-    def _find_header(
-        self, layouts: Sequence[Sequence[str]]
-    ) -> tuple[int, str, list[str], Sequence[str]]:
+    def _find_header(self, layouts: Sequence[Sequence[str]]) -> _Header:
         for number, line in enumerate(islice(self._lines, _LINES_BEFORE_HEADER), 1):
             for delimiter in ",;\t|":
                 columns = [_column_name(cell) for cell in line.split(delimiter)]
                 for layout in layouts:
                     if all(columns.count(name) == 1 for name in layout):
-                        return number, delimiter, columns, layout
+                        return _Header(number, delimiter, columns, layout)
         wanted = " or ".join(f"'{','.join(layout)}'" for layout in layouts)
         raise LabelError(f"{self.path} needs a header row with the columns {wanted}, once each.")
 

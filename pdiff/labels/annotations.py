@@ -9,8 +9,10 @@ import numpy as np
 from pdiff.errors import LabelError
 from pdiff.video.source import Video
 
+T = TypeVar("T")
+
 _ROUNDING = 0.0011  # Seconds. Score files and containers round times to the millisecond.
-_OVERRUN = 1.0  # People round a video's last second up.
+_OVERRUN = 1.0  # Seconds. People round a video's last second up.
 
 
 class LengthError(LabelError):
@@ -27,6 +29,8 @@ class Timeline:
 
 
 class Annotation(Protocol):
+    """One video's labels, in any form."""
+
     def mask(self, name: str, timeline: Timeline) -> np.ndarray:
         """True for each anomalous frame. Raises LabelError if it doesn't fit the video."""
 
@@ -58,7 +62,7 @@ class Intervals:
         for first, last in self.runs:
             if not 0 <= first <= last:
                 raise LabelError(f"'{name}' is labelled from frame {first} to frame {last}.")
-            if (first if self.clamp else last) >= timeline.frames:
+            if first >= timeline.frames or (last >= timeline.frames and not self.clamp):
                 raise LengthError(
                     f"'{name}' is labelled up to frame {last}, but its last frame is "
                     f"{timeline.frames - 1}. Frames count from 0."
@@ -69,7 +73,7 @@ class Intervals:
 
 @dataclass(frozen=True)
 class Periods:
-    """Stretches of time in seconds, inclusive."""
+    """Intervals in seconds, inclusive."""
 
     runs: Sequence[tuple[float, float]]
 
@@ -80,7 +84,8 @@ class Periods:
                 f"'{name}' is labelled in seconds, but the times of its frames are unknown. "
                 "Give --fps."
             )
-        duration = times[-1] + (times[-1] - times[0]) / max(len(times) - 1, 1)
+        frame_period = (times[-1] - times[0]) / max(len(times) - 1, 1)
+        duration = times[-1] + frame_period
         flags = np.zeros(timeline.frames, bool)
         for start, end in self.runs:
             if start > duration or end > duration + _OVERRUN:
@@ -90,7 +95,8 @@ class Periods:
                 )
             first, stop = np.searchsorted(times, (start - _ROUNDING, end + _ROUNDING))
             # A period between two frames marks the one on screen.
-            flags[max(min(first, stop - 1), 0) : stop] = True
+            first = max(min(first, stop - 1), 0)
+            flags[first:stop] = True
         return flags
 
 
@@ -98,9 +104,6 @@ def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
     """The first and last index of each run of True."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return [(int(first), int(stop) - 1) for first, stop in edges.reshape(-1, 2)]
-
-
-T = TypeVar("T")
 
 
 def stated_timeline(video: Video) -> Timeline:
@@ -113,13 +116,14 @@ def stated_timeline(video: Video) -> Timeline:
 
 
 def counted_timeline(video: Video) -> Timeline:
+    """The exact timeline, from reading the whole video."""
     source = video.open()
     times = np.array([slot.time for slot in source.read(lambda _: False)])
     return Timeline(len(times), times if source.fps else None, video.probe()[:2])
 
 
 class Timelines:
-    """The timelines of some videos."""
+    """Videos' timelines: from their headers, and counted only if the labels disagree."""
 
     def __init__(self, videos: Iterable[Video]) -> None:
         self._uncounted = list(videos)

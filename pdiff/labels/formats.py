@@ -12,32 +12,36 @@ from pdiff.labels.matching import JoinedLabels, Labels, NamedLabels, OrderedLabe
 from pdiff.tables import Table
 
 
-def load_npy(path: Path) -> np.ndarray:
-    try:
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise LabelError(f"{path} is not a plain NumPy array: {error}") from error
-
-
-def load_cells(path: Path, variable: str) -> list[np.ndarray]:
-    """The arrays in a MATLAB cell array."""
-    from scipy.io import loadmat
-
-    with path.open("rb") as file:
-        try:
-            found = loadmat(file, variable_names=[variable])
-        except Exception as error:  # A damaged file can raise nearly anything.
-            raise LabelError(f"{path} can't be read as a MATLAB file: {error}") from error
-    if variable not in found:
-        raise LabelError(f"{path} has no variable '{variable}'.")
-    cells = found[variable]
-    # MATLAB's cell2mat, and SciPy's savemat, turn cells of one shape into a plain array.
-    return list(cells.ravel() if cells.dtype == object else cells.reshape(-1, *cells.shape[-2:]))
-
+AVENUE_ENDING = "_label.mat"
+_UBNORMAL_ENDING = "_tracks.txt"
 
 _IN_FRAMES = ("video", "first_frame", "last_frame")
 _IN_TIME = ("video", "start", "end")
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)")
+_NAME_AND_FRAMES = re.compile(r"(?P<name>.+?)(?P<frames>(\s+-?\d+\s+-?\d+)+)")
+_NAME_AND_CLASS = re.compile(r"(?P<name>\S+)\s+[A-Za-z]+")
+
+
+def read_labels(path: str | Path) -> Labels:
+    """Read a CSV of intervals, a benchmark's label file, or a folder with a file a video."""
+    path = Path(path)
+    if not path.exists():
+        raise LabelError(f"The labels {path} do not exist.")
+    if path.is_dir():
+        return _folder(path)
+    if path.name.endswith((AVENUE_ENDING, _UBNORMAL_ENDING)):
+        return _one_file_a_video(path, [path])
+    match path.suffix.lower():
+        case ".m":
+            return _ucsd(path)
+        case ".mat":
+            cells = load_cells(path, "gt")
+            return OrderedLabels(path, [_starts_and_ends(path, cell) for cell in cells])
+        case ".npy":
+            return JoinedLabels(path, _flags(path))
+        case ".txt" if not _has_csv_header(path):
+            return _annotation_list(path)
+    return read_interval_csv(path)
 
 
 def read_interval_csv(path: Path) -> NamedLabels:
@@ -67,29 +71,9 @@ def _seconds(table: Table, row: dict[str, str], column: str) -> float:
     return table.number(row, column)
 
 
-AVENUE_ENDING, _UBNORMAL_ENDING = "_label.mat", "_tracks.txt"
-_NAME_AND_FRAMES = re.compile(r"(?P<name>.+?)(?P<frames>(\s+-?\d+\s+-?\d+)+)")
-
-
-def read_labels(path: str | Path) -> Labels:
-    """Read a CSV of intervals, a benchmark's label file, or a folder with a file a video."""
-    path = Path(path)
-    if not path.exists():
-        raise LabelError(f"The labels {path} do not exist.")
-    if path.is_dir():
-        return _folder(path)
-    if path.name.endswith((AVENUE_ENDING, _UBNORMAL_ENDING)):
-        return _one_file_a_video(path, [path])
-    match path.suffix.lower():
-        case ".m":
-            return _ucsd(path)
-        case ".mat":
-            return OrderedLabels(path, [_community(path, c) for c in load_cells(path, "gt")])
-        case ".npy":
-            return JoinedLabels(path, _flags(path))
-        case ".txt" if not re.search(r"\bvideo\b", "".join(_text(path)[:30]), re.IGNORECASE):
-            return _annotation_list(path)
-    return read_interval_csv(path)
+def _has_csv_header(path: Path) -> bool:
+    opening = "\n".join(_text(path)[:30])
+    return re.search(r"\bvideo\b", opening, re.IGNORECASE) is not None
 
 
 def _folder(folder: Path) -> Labels:
@@ -131,17 +115,18 @@ def _ucsd(path: Path) -> OrderedLabels:
     """A line a clip, such as `gt_frame = [5:90, 140:200]`: 1-based and inclusive."""
     clips = []
     for place, line in _lines(path):
-        if "gt_frame" not in (code := line.partition("%")[0]):
+        code = line.partition("%")[0]
+        if "gt_frame" not in code:
             continue
         listed = re.search(r"gt_frame\s*=\s*\[([\d\s:,;]*)\]", code)
         if listed is None:
             raise LabelError(f"{place}: expected a list such as 'gt_frame = [5:90, 140:200]'.")
         runs = re.findall(r"(\d+)(?:\s*:\s*(\d+))?", listed[1])
-        clips.append(Intervals([(int(a) - 1, int(b or a) - 1) for a, b in runs]))
+        clips.append(Intervals([(int(first) - 1, int(last or first) - 1) for first, last in runs]))
     return OrderedLabels(path, clips)
 
 
-def _community(path: Path, cell: np.ndarray) -> Intervals:
+def _starts_and_ends(path: Path, cell: np.ndarray) -> Intervals:
     """A 2xK array of starts over ends: 1-based and inclusive."""
     if cell.size and cell.shape[0] != 2:
         raise LabelError(f"{path}: each cell of 'gt' must be 2xK, not {cell.shape}.")
@@ -150,16 +135,20 @@ def _community(path: Path, cell: np.ndarray) -> Intervals:
 
 def _annotation_list(path: Path) -> NamedLabels:
     """UCF-Crime's `name class s e s e`, or XD-Violence's `name s e ...`."""
-    entries, with_classes = [], False
+    entries = []
+    with_classes = False
     for place, line in _lines(path):
         if (row := _NAME_AND_FRAMES.fullmatch(line)) is None:
             raise LabelError(f"{place}: expected a video's name, then pairs of frame numbers.")
         numbers = [int(number) for number in row["frames"].split()]
         pairs = [p for p in zip(numbers[::2], numbers[1::2], strict=True) if p != (-1, -1)]
-        if classed := re.fullmatch(r"(\S+)\s+[A-Za-z]+", row["name"]):  # 1-based and inclusive.
-            name, runs, with_classes = classed[1], [(a - 1, b - 1) for a, b in pairs], True
+        if classed := _NAME_AND_CLASS.fullmatch(row["name"]):  # 1-based and inclusive.
+            with_classes = True
+            name = classed["name"]
+            runs = [(start - 1, end - 1) for start, end in pairs]
         else:  # 0-based, with the end excluded.
-            name, runs = row["name"], [(a, b - 1) for a, b in pairs]
+            name = row["name"]
+            runs = [(start, end - 1) for start, end in pairs]
         entries.append((name, Intervals(runs, clamp=True)))
     return NamedLabels(path, entries, complete=with_classes)
 
@@ -172,6 +161,29 @@ def _flags(path: Path) -> np.ndarray:
     if array.squeeze().ndim > 1 or not np.isin(array, (0, 1)).all():
         raise LabelError(f"{path} must hold a 0 or a 1 for each frame.")
     return np.array(array, bool).ravel()
+
+
+def load_npy(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise LabelError(f"{path} is not a plain NumPy array: {error}") from error
+
+
+def load_cells(path: Path, variable: str) -> list[np.ndarray]:
+    """The arrays in a MATLAB cell array."""
+    from scipy.io import loadmat
+
+    with path.open("rb") as file:
+        try:
+            found = loadmat(file, variable_names=[variable])
+        except Exception as error:  # A damaged file can raise nearly anything.
+            raise LabelError(f"{path} can't be read as a MATLAB file: {error}") from error
+    if variable not in found:
+        raise LabelError(f"{path} has no variable '{variable}'.")
+    cells = found[variable]
+    # MATLAB's cell2mat, and SciPy's savemat, turn cells of one shape into a plain array.
+    return list(cells.ravel() if cells.dtype == object else cells.reshape(-1, *cells.shape[-2:]))
 
 
 def _text(path: Path) -> list[str]:

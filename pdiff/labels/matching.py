@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 class VideoNames:
-    """Ignores case, extensions, leading folders, and the leading zeros that spreadsheets drop."""
+    """Finds the video that a name means.
+
+    It ignores case, extensions, leading folders, and the leading zeros that spreadsheets drop.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         self._parts = {name: _parts(name) for name in names}
@@ -118,7 +121,8 @@ class NamedLabels(Labels):
         masks: dict[str, np.ndarray] = {}
         for given, annotation in self.entries:
             name = names.require(given)
-            masks[name] = annotation.mask(name, videos[name]) | masks.get(name, False)
+            mask = annotation.mask(name, videos[name])
+            masks[name] = masks[name] | mask if name in masks else mask
         if self.complete and (missing := [name for name in videos if name not in masks]):
             raise LabelError(f"there are no labels for {some(missing)}.")
         return masks

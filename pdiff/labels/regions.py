@@ -1,5 +1,9 @@
-"""Where anomalies are: boxes grouped into tracks, from a file or from pixel masks."""
+"""Where anomalies are: boxes grouped into tracks, from a file or from pixel masks.
 
+A video's tracks are an array with rows of (track, frame, x_min, y_min, x_max, y_max).
+"""
+
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
@@ -18,8 +22,58 @@ from pdiff.video.listing import VIDEO_SUFFIXES, entries, frame_files
 from pdiff.video.preprocess import Picture, to_luma, to_rgb
 from pdiff.video.source import Video
 
+_TRACK_COLUMNS = ("track", "frame", *BOX_COLUMNS)
 _HALF = 127
-_LUMA_OF_HALF_BLUE = 14
+_LUMA_OF_HALF_BLUE = 14  # The darkest that a colour with a channel above half can be.
+
+
+def overlap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Intersection over union of boxes, which broadcast against each other."""
+    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    shared = sides.clip(0).prod(-1)
+    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
+    return shared / np.maximum(areas - shared, 1e-9)
+
+
+def read_tracks(path: Path, videos: Mapping[str, Timeline]) -> dict[str, np.ndarray]:
+    """From a CSV with a `video` column, or from files named after their videos."""
+    files = [path]
+    if path.is_dir():
+        files = [file for file in entries(path) if file.suffix.lower() in (".csv", ".txt")]
+    names = VideoNames(videos)
+    rows = defaultdict(list)
+    ids: dict[str, int] = {}
+    for file in files:
+        table = Table(file, _TRACK_COLUMNS, header_optional=True)
+        own = next(iter(videos)) if file == path and len(videos) == 1 else file.stem
+        for row in table:
+            frame, box = table.frame(row, "frame"), read_box(table, row)
+            given = table.name(row) if "video" in row else own
+            with blaming(file):
+                name = names.require(given)
+            if frame >= videos[name].frames:
+                raise table.error(f"'{name}' has no frame {frame}. Frames count from 0")
+            track = ids.setdefault(table.name(row, "track"), len(ids))
+            rows[name].append((track, frame, *box))
+    return {name: np.array(regions) for name, regions in rows.items()}
+
+
+def tracks_from_masks(folder: Path, videos: Mapping[str, Timeline]) -> dict[str, np.ndarray]:
+    """From a folder that has, for some videos, a mask video, a folder of masks or an array."""
+    if not folder.is_dir():
+        raise LabelError(f"{folder} is not a folder of masks.")
+    found = entries(folder)
+    # UCSD keeps Test001_gt beside the footage Test001.
+    found = [path for path in found if path.stem.endswith("_gt")] or found
+    names = VideoNames(videos)
+    tracks = {}
+    for path in found:
+        if not (path.is_dir() or path.suffix.lower() in {".npy", ".mat", *VIDEO_SUFFIXES}):
+            continue
+        stem = path.name if path.is_dir() else Path(path.name.replace(AVENUE_ENDING, ".mat")).stem
+        if (name := names.find(stem.removesuffix("_gt"))) is not None:
+            tracks[name] = link_components(read_masks(path, name, videos[name]))
+    return tracks
 
 
 def read_masks(path: Path, name: str, timeline: Timeline) -> Iterator[np.ndarray]:
@@ -28,7 +82,8 @@ def read_masks(path: Path, name: str, timeline: Timeline) -> Iterator[np.ndarray
     for mask in _masks(path):
         if mask.ndim != 2:
             raise LabelError(f"{path} holds no pixel masks: their shape must be (frames, H, W).")
-        if timeline.size not in (None, size := mask.shape[::-1]):
+        size = mask.shape[::-1]
+        if timeline.size is not None and size != timeline.size:
             raise LabelError(f"The masks {path} are {size}, but '{name}' is {timeline.size}.")
         count += 1
         yield mask
@@ -39,10 +94,17 @@ def read_masks(path: Path, name: str, timeline: Timeline) -> Iterator[np.ndarray
 
 
 def _masks(path: Path) -> Iterator[np.ndarray]:
-    if path.suffix in (".npy", ".mat"):
-        yield from load_npy(path) if path.suffix == ".npy" else load_cells(path, "volLabel")
-        return
-    lossless = path.is_dir() and not any(f.suffix.lower()[:3] == ".jp" for f in frame_files(path))
+    if path.suffix == ".npy":
+        return iter(load_npy(path))
+    if path.suffix == ".mat":
+        return iter(load_cells(path, "volLabel"))
+    return _decoded_masks(path)
+
+
+def _decoded_masks(path: Path) -> Iterator[np.ndarray]:
+    lossless = path.is_dir() and not any(
+        file.suffix.lower() in (".jpg", ".jpeg") for file in frame_files(path)
+    )
     for index, (_, picture, _) in enumerate(Video(path.name, path).open().read()):
         if picture is None:
             raise LabelError(f"{path}: the mask of frame {index} is missing or unreadable.")
@@ -60,59 +122,12 @@ def _marked(picture: Picture, lossless: bool) -> np.ndarray:
     return _marked(to_rgb(picture) if may_be_coloured else luma, lossless)
 
 
-_COLUMNS = ("track", "frame", *BOX_COLUMNS)
-
-
-def overlap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Intersection over union of boxes, which broadcast against each other."""
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    shared = sides.clip(0).prod(-1)
-    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
-    return shared / np.maximum(areas - shared, 1e-9)
-
-
-def read_tracks(path: Path, videos: Mapping[str, Timeline]) -> dict[str, np.ndarray]:
-    """From a CSV with a `video` column, or from files named after their videos."""
-    files = [path]
-    if path.is_dir():
-        files = [file for file in entries(path) if file.suffix.lower() in (".csv", ".txt")]
-    names, rows = VideoNames(videos), defaultdict(list)
-    ids: dict[str, int] = {}
-    for file in files:
-        table = Table(file, _COLUMNS, header_optional=True)
-        own = next(iter(videos)) if file == path and len(videos) == 1 else file.stem
-        for row in table:
-            frame, box = table.frame(row, "frame"), read_box(table, row)
-            given = table.name(row) if "video" in row else own
-            with blaming(file):
-                name = names.require(given)
-            if frame >= videos[name].frames:
-                raise table.error(f"'{name}' has no frame {frame}. Frames count from 0")
-            rows[name].append((ids.setdefault(table.name(row, "track"), len(ids)), frame, *box))
-    return {name: np.array(regions) for name, regions in rows.items()}
-
-
-def tracks_from_masks(folder: Path, videos: Mapping[str, Timeline]) -> dict[str, np.ndarray]:
-    """From a folder that has, for some videos, a mask video, a folder of masks or an array."""
-    if not folder.is_dir():
-        raise LabelError(f"{folder} is not a folder of masks.")
-    found = entries(folder)
-    # UCSD keeps Test001_gt beside the footage Test001.
-    found = [path for path in found if path.stem.endswith("_gt")] or found
-    names, tracks = VideoNames(videos), {}
-    for path in found:
-        if not (path.is_dir() or path.suffix.lower() in {".npy", ".mat", *VIDEO_SUFFIXES}):
-            continue
-        stem = path.name if path.is_dir() else Path(path.name.replace(AVENUE_ENDING, ".mat")).stem
-        if (name := names.find(stem.removesuffix("_gt"))) is not None:
-            tracks[name] = link_components(read_masks(path, name, videos[name]))
-    return tracks
-
-
 def link_components(masks: Iterable[np.ndarray]) -> np.ndarray:
     """Box each 8-connected component. It continues the previous frame's best-overlapping track."""
     rows: list[tuple[float, ...]] = []
-    before, before_ids, tracks = np.empty((0, 4)), list[int](), 0
+    new_ids = itertools.count()
+    before = np.empty((0, 4))
+    before_ids: list[int] = []
     for frame, mask in enumerate(masks):
         boxes = _boxes(mask)
         ids = [-1] * len(boxes)
@@ -123,13 +138,14 @@ def link_components(masks: Iterable[np.ndarray]) -> np.ndarray:
             shares[new] = shares[:, old] = 0
         for place, box in enumerate(boxes):
             if ids[place] < 0:
-                ids[place], tracks = tracks, tracks + 1
+                ids[place] = next(new_ids)
             rows.append((ids[place], frame, *box))
         before, before_ids = boxes, ids
     return np.array(rows, float).reshape(-1, 6)
 
 
 def _boxes(mask: np.ndarray) -> np.ndarray:
+    """The bounding box of each connected component."""
     pixels = np.ascontiguousarray(mask, bool).view(np.uint8)
     left, top, width, height = cv2.boundingRect(pixels)  # Most of a mask is empty.
     if not width:

@@ -29,10 +29,13 @@ from pdiff.video.preprocess import Picture
 from pdiff.video.reader import FrameReader
 from pdiff.video.writer import Recording, snapshot
 
+_LONGEST_SIDE = 512
+_SPARK_POINTS = 40
+_PLATEAU_SECONDS = 0.15
 _HOTTEST = 4.0
-"""The end of the scale, in thresholds."""
+"""The end of the colour scale, in thresholds."""
 _STOPS = np.array(
-    # Heat in thresholds, then red, green, blue and opacity.
+    # The anomaly map in thresholds, then red, green, blue and opacity.
     [
         (0.3, 255, 225, 70, 0.0),
         (0.7, 255, 205, 40, 0.35),
@@ -43,6 +46,7 @@ _STOPS = np.array(
 
 
 def _palettes() -> tuple[np.ndarray, np.ndarray]:
+    """Colour maps for the two tiles: what to multiply the picture by, and what to add."""
     heats = np.linspace(0, _HOTTEST, 256)
     ramp = np.stack([np.interp(heats, _STOPS[:, 0], column) for column in _STOPS.T[1:]], axis=1)
     colour, opacity = ramp[:, None, :3], ramp[:, None, 3:]
@@ -55,10 +59,11 @@ _PALETTES = _palettes()
 
 def with_heat(picture: VideoFrame, heat: np.ndarray | None, threshold: float | None) -> VideoFrame:
     """Both pictures are YUV 4:2:0. With no threshold, each map is scaled to its own peak."""
-    width, (across, down) = picture.width, TILE
+    width = picture.width
+    across, down = TILE
     levels: np.ndarray = np.zeros((down, across), np.uint8)
     if heat is not None:
-        hottest = _HOTTEST * threshold if threshold else float(heat.max()) or 1
+        hottest = _HOTTEST * threshold if threshold else (float(heat.max()) or 1)
         smooth = cv2.GaussianBlur(cv2.resize(heat, TILE), (3, 3), 0)
         levels = cv2.convertScaleAbs(smooth, alpha=255 / hottest)
     strip = np.zeros((down, width, 3), np.uint8)
@@ -70,13 +75,9 @@ def with_heat(picture: VideoFrame, heat: np.ndarray | None, threshold: float | N
 
 
 def _planes(packed: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The Y, U and V planes of a YUV 4:2:0 picture, each flat."""
     flat, sixth = packed.reshape(-1), packed.size // 6
     return flat[: 4 * sixth], flat[4 * sixth : 5 * sixth], flat[5 * sixth :]
-
-
-_LONGEST_SIDE = 512
-_SPARK_POINTS = 40
-_PLATEAU_SECONDS = 0.15
 
 
 class Preview(Recorder):
