@@ -122,11 +122,11 @@ def _regions(
 
 
 def _parsed(text: str) -> Any:
-    import yaml
+    from pdiff.recipes.document import parse_document
 
     try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:  # Its message quotes the text, which may hold a secret.
+        return parse_document(text, "--sink").value
+    except PdiffError:  # Its message may quote the text, which may hold a secret.
         raise PdiffError(
             "--sink takes a name, or YAML such as '{type: clip, folder: x}'."
         ) from None

@@ -1,12 +1,16 @@
 """YAML as plain values that remember where they were written, and merging changes into them."""
 
+import io
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from pdiff.errors import RecipeError
 
@@ -15,11 +19,11 @@ MAX_DEPTH = 32
 MAX_VALUES = 20_000
 
 Keys = tuple[str, ...]
+Overrides = Iterable[str] | Mapping[str, Any]
+"""Texts such as "train.steps=500", or a mapping of such keys to values."""
 
-# YAML 1.2's scalars. PyYAML's own follow 1.1, where 2e-4 is text and 01_0014 a number.
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,30})")
-_FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
+# Only decimal notation is a number. Names such as 01_0014, 007 and 0x1f stay text.
+_DECIMAL = re.compile(r"[-+]?(0|[1-9]\d{0,30}|\d*[.eE][-+.\deE]*)")
 
 
 @dataclass
@@ -51,19 +55,18 @@ def read_document(path: Path) -> Document:
 
 
 def parse_document(text: bytes | str, source: str) -> Document:
+    """Any YAML value. `source` names the text in messages."""
     reader = _Reader(source)
     try:
-        for depth in _depths(text):
-            if depth > MAX_DEPTH:
-                raise reader.too_deep()
-        node = yaml.compose(text, yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
+        return reader.read(text)
+    except MaxDepthExceededError as error:
+        raise reader.too_deep() from error
+    except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = f"{source}:{line}: this is not valid YAML: {error.problem}."
         raise RecipeError(problem + _invisible_cause(text)) from error
-    except yaml.YAMLError as error:
+    except YAMLError as error:
         raise RecipeError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
-    return Document(node and reader.convert(node, ()), reader.places)
 
 
 def _invisible_cause(text: bytes | str) -> str:
@@ -78,72 +81,77 @@ def _invisible_cause(text: bytes | str) -> str:
 
 def yaml_text(value: Any) -> str:
     """YAML that `parse_document` reads back as the same value."""
-    return yaml.dump(value, Dumper=_Writer, sort_keys=False, allow_unicode=True)
-
-
-class _Writer(yaml.SafeDumper):
-    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        mistakable = tag.endswith(":str") and _scalar(value) != value
-        return super().represent_scalar(tag, value, "'" if mistakable else style)
-
-
-def _depths(text: bytes | str) -> Iterator[int]:
-    depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        yield depth
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.width = MAX_BYTES  # A folded line would end in a space.
+    yaml.representer.sort_base_mapping_type_on_output = False
+    text = io.StringIO()
+    yaml.dump(value, text)
+    return text.getvalue()
 
 
 class _Reader:
+    """Turns YAML's nodes into plain values, and notes the line of each key."""
+
     def __init__(self, source: str) -> None:
-        self.source = source
-        self.places: dict[Keys, str] = {(): source}
+        self._source = source
+        self._places: dict[Keys, str] = {(): source}
         self._count = 0
+        self._yaml = YAML(typ="safe", pure=True)
+        self._yaml.max_depth = MAX_DEPTH + 1  # It counts the innermost value as a level.
+
+    def read(self, text: bytes | str) -> Document:
+        root = self._yaml.compose(text)
+        value = None if root is None else self._convert(root, ())
+        return Document(value, self._places)
 
     def too_deep(self) -> RecipeError:
-        return RecipeError(f"{self.source} is nested deeper than the limit of {MAX_DEPTH} levels.")
+        return RecipeError(f"{self._source} is nested deeper than the limit of {MAX_DEPTH} levels.")
 
-    def convert(self, node: yaml.Node, keys: Keys) -> Any:
+    def _convert(self, node: Node, keys: Keys) -> Any:
         # Aliases can make a short file endless.
         self._count += 1
         if self._count > MAX_VALUES:
-            raise RecipeError(f"{self.source} has more than the limit of {MAX_VALUES:,} values.")
+            raise RecipeError(f"{self._source} has more than the limit of {MAX_VALUES:,} values.")
         if len(keys) > MAX_DEPTH:
             raise self.too_deep()
-        if isinstance(node, yaml.MappingNode):
+        if isinstance(node, MappingNode):
             return self._mapping(node, keys)
-        if isinstance(node, yaml.SequenceNode):
-            return [self.convert(item, (*keys, str(i))) for i, item in enumerate(node.value)]
-        return node.value if getattr(node, "style", None) else _scalar(node.value)
+        if isinstance(node, SequenceNode):
+            return [self._convert(item, (*keys, str(i))) for i, item in enumerate(node.value)]
+        return self._scalar(node)
 
-    def _mapping(self, node: yaml.MappingNode, keys: Keys) -> dict[str, Any]:
+    def _mapping(self, node: MappingNode, keys: Keys) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
         mapping: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            key, place = key_node.value, f"{self.source}:{key_node.start_mark.line + 1}"
+            key = key_node.value
+            place = self._place(key_node)
             if not isinstance(key, str):
                 raise RecipeError(f"{place}: a key must be a name.")
             if key in mapping:
                 raise RecipeError(f"{place}: the key '{key}' is given twice.")
-            self.places[(*keys, key)] = place
-            if key == "<<" and isinstance(value_node, yaml.MappingNode):
-                inherited = self.convert(value_node, (*keys, key))
+            self._places[(*keys, key)] = place
+            value = self._convert(value_node, (*keys, key))
+            if key == "<<" and isinstance(value, dict):
+                inherited = value
             else:
-                mapping[key] = self.convert(value_node, (*keys, key))
+                mapping[key] = value
         return inherited | mapping
 
+    def _scalar(self, node: Node) -> Any:
+        """Null, true, false or a number. All else is text, even a date."""
+        kind = str(node.tag).rpartition(":")[2]
+        is_number = kind in ("int", "float") and _DECIMAL.fullmatch(node.value)
+        if not is_number and kind not in ("null", "bool"):
+            return node.value
+        try:
+            return self._yaml.constructor.construct_object(node)
+        except (KeyError, ValueError) as error:
+            raise RecipeError(f"{self._place(node)}: '{node.value}' is no {kind}.") from error
 
-def _scalar(text: str) -> Any:
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    if _INTEGER.fullmatch(text):
-        return int(text)
-    return float(text) if _FLOAT.fullmatch(text) else text
-
-
-Overrides = Iterable[str] | Mapping[str, Any]
-"""Texts such as "train.steps=500", or a mapping of such keys to values."""
+    def _place(self, node: Node) -> str:
+        return f"{self._source}:{node.start_mark.line + 1}"
 
 
 def merge(base: Any, change: Any) -> Any:

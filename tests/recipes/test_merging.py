@@ -6,7 +6,7 @@ from copy import deepcopy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdiff.recipes.document import Document, apply_overrides, merge, parse_document
+from pdiff.recipes.document import Document, apply_overrides, merge, parse_document, yaml_text
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
@@ -73,3 +73,14 @@ def test_an_override_equals_a_file_with_that_one_change(base, path, value):
     overridden = apply_overrides(Document(base), [f"{'.'.join(path)}={text}"]).value
     assert overridden == by_file
     assert flat(overridden)[tuple(path)] == value
+
+
+lookalikes = st.text("01_.eE+-xo:~ \n#'", max_size=6) | st.sampled_from(
+    ["null", "True", "2026-01-01"]
+)
+
+
+@seeded
+@given(nested(leaves | lookalikes | st.text()))
+def test_what_is_written_reads_back_the_same(value):
+    assert repr(parse_document(yaml_text(value), "text").value) == repr(value)

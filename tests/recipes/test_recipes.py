@@ -9,6 +9,7 @@ import pytest
 from commands import run_pdiff
 from pdiff import RecipeError, load_recipe
 from pdiff.recipes import shipped_recipes
+from pdiff.recipes.document import parse_document
 
 MINE = """\
 extends: ma-pdm
@@ -179,6 +180,25 @@ def test_a_shipped_recipe_survives_being_shown_and_copied(name, cli, write, tmp_
     assert load_recipe(write(cli("recipes", "show", name))) == recipe
     cli("recipes", "copy", name, tmp_path / "copy.yaml")
     assert load_recipe(tmp_path / "copy.yaml") == recipe
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["01_0014", "1_000", "007", "0x1f", "2026-01-01", "12:30", "no", "on", ".nan", "9" * 5000],
+)
+def test_a_name_stays_text(text):
+    assert parse_document(text, "text").value == text
+
+
+def test_numbers_and_words_follow_yaml_1_2():
+    found = parse_document("[2e-4, -3, 0, .5, 1.0e-09, true, False, null, ~, '1']", "text").value
+    assert repr(found) == repr([2e-4, -3, 0, 0.5, 1e-9, True, False, None, None, "1"])
+
+
+def test_nesting_may_reach_the_limit():
+    assert parse_document("[" * 32 + "1" + "]" * 32, "text").value
+    with pytest.raises(RecipeError, match="limit of 32 levels"):
+        parse_document("[" * 33 + "1" + "]" * 33, "text")
 
 
 def test_text_that_looks_like_a_number_survives_being_saved(write):
