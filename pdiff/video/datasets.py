@@ -24,6 +24,8 @@ _DEEPEST_VIDEO = 3  # Folders below a root, as in testing/frames/01.
 
 
 class Archive(NamedTuple):
+    """A file that a benchmark is downloaded as."""
+
     url: str
     sha256: str
 

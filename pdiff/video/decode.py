@@ -22,6 +22,11 @@ _AVI_CHUNK_HEADER = 8
 _TS_PACKET_SIZES = (188, 192, 204)
 _OPTIONS = {"resync_size": str(2**31 - 1)}  # By default MPEG-TS gives up 64 kB into a hole.
 
+_THREADED_FROM_PIXELS = 640 * 480  # Smaller pictures decode faster than threads hand them over.
+_HIDES_BLOCK_EDGES = 7  # Shrinking by this much smooths them as the decoder would have.
+_REORDERING = 16  # How many frames a decoder may hold back.
+_LONGEST_LOSS = 1_000_000  # Frames. A longer jump is a broken timestamp.
+
 
 class Demuxer:
     """An open video file. Times are in seconds on the file's own clock."""
@@ -82,7 +87,7 @@ class Demuxer:
         return end if short or self._skipped else None
 
     def _picture_duration(self) -> float:
-        """The sound may last longer."""
+        """The length of the video track, which the sound may outlast."""
         if self.format == "avi":  # FFmpeg shortens a truncated AVI's duration, but not its count.
             return self.stream.frames * self.tick
         if tag := re.fullmatch(
@@ -102,7 +107,8 @@ class Demuxer:
             for packet, after_break in self._picture_packets():
                 if packet.is_corrupt and self.format == "mpegts":
                     # The seam between two joined recordings looks the same, and loses nothing.
-                    after_break, packet.is_corrupt = True, False
+                    after_break = True
+                    packet.is_corrupt = False
                 before = self._latest
                 if packet.pts is not None:
                     self._latest = packet.pts * self.tick
@@ -123,7 +129,7 @@ class Demuxer:
             self.note_damage()
 
     def _picture_packets(self) -> Iterator[tuple[av.Packet, bool]]:
-        """Each with whether something was skipped to reach it."""
+        """The video track's packets, each with whether bytes were skipped to reach it."""
         # AVI has no timestamps: FFmpeg counts the chunks that it finds. The index knows better.
         entries = self.stream.index_entries if self.format == "avi" else ()
         index = {entry.pos + _AVI_CHUNK_HEADER: entry.timestamp for entry in entries}
@@ -138,8 +144,8 @@ class Demuxer:
             ours = packet.stream_index == self.stream.index
             if ours and self.format == "avi" and packet.dts is not None:
                 if packet.pos in index:
-                    before, drift = drift, index[packet.pos] - packet.dts
-                    self._skipped = drift > before
+                    self._skipped = index[packet.pos] - packet.dts > drift
+                    drift = index[packet.pos] - packet.dts
                 packet.pts = packet.dts + drift
             if packet.pts is not None:
                 ticks = packet.pts + (packet.duration or 0)
@@ -149,13 +155,9 @@ class Demuxer:
                 self._skipped = False
 
 
-_THREADED_FROM_PIXELS = 640 * 480  # Smaller pictures decode faster than threads hand them over.
-_HIDES_BLOCK_EDGES = 7  # Shrinking by this much smooths them as the decoder would have.
-_REORDERING = 16  # How many frames a decoder may hold back.
-_LONGEST_LOSS = 1_000_000  # Frames. A longer jump is a broken timestamp.
-
-
 class VideoFile(Source):
+    """A video file, with a note of each run of frames that it has lost."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with Demuxer(path) as file:
@@ -188,7 +190,8 @@ class _Decoding:
     """One pass through a file. A stamp is on the file's clock, and a time counts from frame 0."""
 
     def __init__(self, file: Demuxer) -> None:
-        self._file, self._period = file, 1 / file.fps
+        self._file = file
+        self._period = 1 / file.fps
         self._awaited: list[float] = []  # The stamps of packets that have given no frame yet.
         self._incomplete: set[int] = set()  # Such packets decode, but to half a picture.
 
@@ -210,7 +213,8 @@ class _Decoding:
             missing = self._missing(previous, stamp, frame.interlaced_frame)
             for place in range(1, missing + 1):
                 yield Slot(round(time + step * place / (missing + 1), 6), lost=True)
-            previous, time = stamp, time + step
+            previous = stamp
+            time += step
             lost = frame.is_corrupt or frame.pts in self._incomplete
             yield Slot(round(time, 6), None if lost else frame, lost)
         if previous is not None:
@@ -260,18 +264,18 @@ class _Decoding:
     def _missing(self, previous: float, stamp: float, interlaced: bool) -> int:
         """How many frames were lost between two that were decoded."""
         slack = self._period / 1000
-        undecoded = sum(previous + slack < other < stamp - slack for other in self._awaited)
+        undecoded = len([s for s in self._awaited if previous + slack < s < stamp - slack])
         if stamp < previous:
             self._awaited = [other for other in self._awaited if other < previous]
         self._awaited = [other for other in self._awaited if other > stamp + slack]
         # MP4 lists every packet, so none can vanish. Interlaced video may have two a frame.
         vanished = self._file.format != "mov" and self._broken(previous, stamp)
-        return (
-            self._by_clock(previous, stamp) if vanished or (undecoded and interlaced) else undecoded
-        )
+        if vanished or (undecoded and interlaced):
+            return self._by_clock(previous, stamp)
+        return undecoded
 
     def _missing_at_end(self, previous: float) -> int:
-        undecoded = sum(stamp > previous + 0.75 * self._period for stamp in self._awaited)
+        undecoded = len([s for s in self._awaited if s > previous + 0.75 * self._period])
         end = self._file.missed_end()
         return max(undecoded, self._by_clock(previous, end) if end else 0)
 

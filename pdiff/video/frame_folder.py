@@ -14,7 +14,7 @@ from pdiff.video.frames import MAX_SIDE, check_size
 from pdiff.video.listing import frame_files
 from pdiff.video.source import NOMINAL_FPS, Slot, Source, Wanted, always, span
 
-_DETAIL_TO_SPARE = 1.5
+_DETAIL_TO_SPARE = 1.5  # A JPEG is decoded at no less than this times the working size.
 
 
 def read_image(path: Path, averaged_to: int | None) -> tuple[np.ndarray, tuple[int, int]]:
@@ -49,7 +49,8 @@ class FrameFolder(Source):
 
     def __init__(self, path: Path, fps: float | None, known_corrupt: Collection[str] = ()) -> None:
         super().__init__(path)
-        self.fps, self._known_corrupt = fps, known_corrupt
+        self.fps = fps
+        self._known_corrupt = known_corrupt
         files = frame_files(path)
         if not files:
             raise FootageError(f"{path} holds no numbered JPEG, PNG, TIFF or BMP frames.")

@@ -60,14 +60,16 @@ def check_size(name: object, width: int, height: int) -> None:
 
 
 def batches(frames: Iterable[Frame], size: int) -> Iterator[list[Frame]]:
-    """Runs of frames with at most `size` working ones. A fresh frame always opens a run."""
+    """Runs of frames with at most `size` working ones. A discontinuity opens a new run."""
     batch: list[Frame] = []
     working = 0
     for frame in frames:
         if batch and (frame.discontinuity or working == size):
             yield batch
-            batch, working = [], 0
+            batch = []
+            working = 0
         batch.append(frame)
-        working += frame.pixels is not None
+        if frame.pixels is not None:
+            working += 1
     if batch:
         yield batch

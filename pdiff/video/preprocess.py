@@ -18,6 +18,14 @@ ASPECT_TOLERANCE = 0.03
 # With the last two flags, the same picture gives the same pixels in any pixel format.
 _AREA = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
+# In working periods. Just under 0.8, so that at 10 fps a 12.5 fps camera keeps every frame.
+_DUE = 0.78
+_GAP = 2.5
+_SLOW = 2.05  # Half the working rate, with room for rounded timestamps.
+_SLOW_STEPS_TO_REFUSE = 8
+FRAMES_TO_VALIDATE = 20
+"""By then a camera that is too slow has been refused."""
+
 
 class _Scalers(threading.local):
     """Setting a scaler up costs more than using it, so each thread keeps its own."""
@@ -33,7 +41,8 @@ class Resizer:
     """Brings pictures to the working size. It keeps no history, and threads can share one."""
 
     def __init__(self, preprocessing: Preprocessing, name: str) -> None:
-        self._preprocessing, self._name = preprocessing, name
+        self._preprocessing = preprocessing
+        self._name = name
 
     def __call__(self, picture: Picture) -> np.ndarray:
         """The picture as uint8 (H, W, C), in memory of its own."""
@@ -107,8 +116,9 @@ def _scale(
         threads=1,
     )
     pixels = scaled.to_ndarray().reshape(height, width, channels)
-    is_its_own = channels == 3 and not turns  # PyAV has just interleaved the planes.
-    return pixels if is_its_own else np.rot90(pixels, turns).copy()
+    if channels == 3 and not turns:
+        return pixels  # Already a copy: PyAV has just interleaved the planes.
+    return np.rot90(pixels, turns).copy()
 
 
 def _as_bytes(array: np.ndarray, name: str) -> np.ndarray:
@@ -132,15 +142,6 @@ def _as_frame(picture: Picture) -> VideoFrame:
     frame = VideoFrame.from_numpy_buffer(picture, "gray" if picture.ndim == 2 else "rgb24")
     frame.color_range = ColorRange.JPEG
     return frame
-
-
-# In working periods. Just under 0.8, so that at 10 fps a 12.5 fps camera keeps every frame.
-_DUE = 0.78
-_GAP = 2.5
-_SLOW = 2.05  # Half the working rate, with room for rounded timestamps.
-_SLOW_STEPS_TO_REFUSE = 8
-FRAMES_TO_VALIDATE = 20
-"""By then a camera that is too slow has been refused."""
 
 
 class Tick(NamedTuple):
@@ -177,11 +178,9 @@ class RateSampler:
         # Frames that were lost or dropped on the way say nothing about the camera's rate.
         self._refuse_if_slow(seconds / max(frames, 1), self._fps)
         elapsed = seconds * self._fps
-        return (
-            Tick(elapsed, discontinuity=False)
-            if 0 < elapsed <= _GAP
-            else Tick(1.0, discontinuity=True)
-        )
+        if 0 < elapsed <= _GAP:
+            return Tick(elapsed, discontinuity=False)
+        return Tick(1.0, discontinuity=True)
 
     def _refuse_if_slow(self, period: float, fps: float) -> None:
         self._steps += 1

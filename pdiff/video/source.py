@@ -15,6 +15,10 @@ from pdiff.video.preprocess import Picture
 NOMINAL_FPS = 25.0
 """Gives times to frames whose rate nobody knows."""
 
+_BLOCK = 1 << 16  # Bytes. A fingerprint reads a large file in blocks of this size.
+_BLOCKS_OF_A_VIDEO = 256
+_BLOCKS_OF_A_FRAME = 4
+_PICTURES_TO_PROBE = 50
 
 Wanted = Callable[[float], bool]
 """Whether the picture at a time is needed."""
@@ -54,7 +58,8 @@ class Source(ABC):
 
     def note(self, problem: str, *, damage: bool) -> None:
         self.problems.append(f"{self.path}: {problem}")
-        self.damaged |= damage
+        if damage:
+            self.damaged = True
 
 
 def span(first: int, last: int) -> str:
@@ -62,12 +67,9 @@ def span(first: int, last: int) -> str:
     return f"frame {first}" if first == last else f"frames {first} to {last}"
 
 
-_BLOCK = 1 << 16
-_BLOCKS_OF_A_VIDEO, _BLOCKS_OF_A_FRAME = 256, 4
-_PICTURES_TO_PROBE = 50
-
-
 class VideoInfo(NamedTuple):
+    """What `Video.probe` finds."""
+
     width: int
     height: int
     fps: float | None
@@ -89,7 +91,7 @@ class Video:
     known_corrupt: frozenset[str] = frozenset()
     """Frame files that a benchmark ships corrupt. Losing them is reported, but is no failure."""
 
-    def open(self) -> "Source":
+    def open(self) -> Source:
         # Imported here because plugins import this module, and listing them needs no decoder.
         from pdiff.video.decode import VideoFile
         from pdiff.video.frame_folder import FrameFolder

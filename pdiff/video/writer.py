@@ -15,7 +15,7 @@ from pdiff.video.preprocess import Picture, picture_size, to_rgb
 _NARROWEST = 160
 _TICK = Fraction(1, 1000)
 _ENCODING = {"preset": "ultrafast", "crf": "27", "g": "50", "threads": "2", "chromaoffset": "-8"}
-_own = threading.local()
+_per_thread = threading.local()  # Holds a scaler, which costs more to set up than to use.
 
 
 def snapshot(picture: Picture, longest: int, size: tuple[int, int] | None = None) -> av.VideoFrame:
@@ -28,9 +28,9 @@ def snapshot(picture: Picture, longest: int, size: tuple[int, int] | None = None
         pixels = cv2.resize(to_rgb(picture), size, interpolation=cv2.INTER_AREA)
         planes: np.ndarray = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
         return av.VideoFrame.from_ndarray(planes, "yuv420p")
-    if not hasattr(_own, "scaler"):
-        _own.scaler = VideoReformatter()
-    scaled = _own.scaler.reformat(
+    if not hasattr(_per_thread, "scaler"):
+        _per_thread.scaler = VideoReformatter()
+    scaled = _per_thread.scaler.reformat(
         picture,
         *size,
         "yuv420p",

@@ -18,6 +18,12 @@ from pdiff import (
 )
 
 _UCSD_FPS = 10.0
+_AVENUE_SITE = "http://www.cse.cuhk.edu.hk/leojia/projects/detectabnormal"
+_AVENUE_MASKS = "ground_truth_demo/testing_label_mask"
+_SHANGHAITECH_FPS = 24.0
+_SHANGHAITECH_LABELS = "testing/test_frame_mask"
+_XD_ANNOTATIONS = "annotations.txt"
+_COMMUNITY_FPS = {"ped1": 10.0, "ped2": 10.0, "avenue": 25.0, "shanghai": 24.0}
 
 
 class Ucsd(Dataset):
@@ -50,20 +56,16 @@ class Ucsd(Dataset):
         return self.root / "Test" if any(self.root.glob("Test/*_gt")) else None
 
 
-_SITE = "http://www.cse.cuhk.edu.hk/leojia/projects/detectabnormal"
-_MASKS = "ground_truth_demo/testing_label_mask"
-
-
 class Avenue(Dataset):
     """CUHK Avenue: `Avenue Dataset/testing_videos/01.avi` and `ground_truth_demo`."""
 
     archives = (
         Archive(
-            f"{_SITE}/Avenue_Dataset.zip",
+            f"{_AVENUE_SITE}/Avenue_Dataset.zip",
             "fc9cb8432a11ca79c18aa180c72524011411b69d3b0ff27c8816e41c0de61531",
         ),
         Archive(
-            f"{_SITE}/ground_truth_demo.zip",
+            f"{_AVENUE_SITE}/ground_truth_demo.zip",
             "60fec1728ec8f73a58aad3aeb5729d70a805a47e0b8eb4bf91ab67ef06386d77",
         ),
     )
@@ -72,7 +74,7 @@ class Avenue(Dataset):
     def recognises(cls, root: Path) -> bool:
         # The folder that both archives were unpacked into is a root too, once the labels are there.
         return (root / "testing_videos").is_dir() or (
-            (root / "Avenue Dataset/testing_videos").is_dir() and (root / _MASKS).is_dir()
+            (root / "Avenue Dataset/testing_videos").is_dir() and (root / _AVENUE_MASKS).is_dir()
         )
 
     def videos(self, split: Split) -> list[Video]:
@@ -86,12 +88,8 @@ class Avenue(Dataset):
         return read_labels(masks) if masks else None
 
     def masks(self) -> Path | None:
-        places = (self.root / _MASKS, self.root / ".." / _MASKS)
+        places = (self.root / _AVENUE_MASKS, self.root / ".." / _AVENUE_MASKS)
         return next((place for place in places if place.is_dir()), None)
-
-
-_SHANGHAITECH_FPS = 24.0
-_LABELS = "testing/test_frame_mask"
 
 
 class ShanghaiTech(Dataset):
@@ -102,7 +100,7 @@ class ShanghaiTech(Dataset):
 
     @classmethod
     def recognises(cls, root: Path) -> bool:
-        return (root / _LABELS).is_dir()
+        return (root / _SHANGHAITECH_LABELS).is_dir()
 
     def videos(self, split: Split) -> list[Video]:
         # Many copies hold the training videos a second time, as frames.
@@ -113,7 +111,7 @@ class ShanghaiTech(Dataset):
         )
 
     def labels(self) -> Labels:
-        return read_labels(self.root / _LABELS)
+        return read_labels(self.root / _SHANGHAITECH_LABELS)
 
     def masks(self) -> Path | None:
         folder = self.root / "testing/test_pixel_mask"
@@ -167,10 +165,10 @@ class UcfCrime(Dataset):
 
     @classmethod
     def recognises(cls, root: Path) -> bool:
-        return bool(_annotations(root))
+        return bool(_ucf_annotations(root))
 
     def videos(self, split: Split) -> list[Video]:
-        words = _annotations(self.root)[0].read_text("utf-8-sig", "replace").split()
+        words = _ucf_annotations(self.root)[0].read_text("utf-8-sig", "replace").split()
         tested = {word.removesuffix(".mp4") for word in words}
         # Some normal videos are shipped twice, in different folders.
         videos = {video.name: video for video in videos_under(self.root)}.values()
@@ -179,15 +177,12 @@ class UcfCrime(Dataset):
         return [v for v in videos if v.name.startswith("Normal") and v.name not in tested]
 
     def labels(self) -> Labels:
-        return read_labels(_annotations(self.root)[0])
+        return read_labels(_ucf_annotations(self.root)[0])
 
 
-def _annotations(root: Path) -> list[Path]:
+def _ucf_annotations(root: Path) -> list[Path]:
     stem = "Temporal_Anomaly_Annotation*"
     return sorted(root.glob(f"{stem}.txt")) or sorted(root.glob(f"{stem}/**/{stem}.txt"))
-
-
-_ANNOTATIONS = "annotations.txt"
 
 
 class XdViolence(Dataset):
@@ -197,11 +192,11 @@ class XdViolence(Dataset):
 
     @classmethod
     def recognises(cls, root: Path) -> bool:
-        file = root / _ANNOTATIONS
+        file = root / _XD_ANNOTATIONS
         return file.is_file() and b"_label_" in file.read_bytes()
 
     def videos(self, split: Split) -> list[Video]:
-        words = (self.root / _ANNOTATIONS).read_text("utf-8-sig", "replace").split()
+        words = (self.root / _XD_ANNOTATIONS).read_text("utf-8-sig", "replace").split()
         annotated = {word.removesuffix(".mp4") for word in words}
         videos = videos_under(self.root)
         # Normal test videos are listed nowhere: only their folder marks them.
@@ -216,10 +211,7 @@ class XdViolence(Dataset):
         return [video for video in videos if video.name.endswith("_label_A") and not tested(video)]
 
     def labels(self) -> Labels:
-        return read_labels(self.root / _ANNOTATIONS)
-
-
-_COMMUNITY_FPS = {"ped1": 10.0, "ped2": 10.0, "avenue": 25.0, "shanghai": 24.0}
+        return read_labels(self.root / _XD_ANNOTATIONS)
 
 
 class Community(Dataset):
