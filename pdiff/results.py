@@ -75,6 +75,8 @@ class Event:
     """Where it was at its peak: (x_min, y_min, x_max, y_max) in source pixels."""
     model: str | None = None
     """Which of the recipe's models raised it."""
+    kind: str = "anomaly"
+    """Any other kind is a fault of the camera."""
 
 
 def write_events(path: Path, events: Iterable[Event]) -> None:

@@ -1,7 +1,8 @@
 """One evaluation: from results and ground truth to the contents of `metrics.json`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,40 +29,9 @@ from pdiff.results import (
     require_replaceable,
 )
 
+Scores = str | Path | Mapping[str, ArrayLike]
+
 _LONGEST_HISTORY = 100  # Frames at a video's start.
-
-
-def check_coverage(scores: Mapping[str, VideoScores], *, allow_gaps: bool) -> None:
-    """Only a video's first frames may lack a score, unless gaps are allowed."""
-    _check_rows({name: video.listed for name, video in scores.items() if video.listed is not None})
-    for name, video in scores.items():
-        empty = np.isnan(video.score)
-        if empty.all():
-            raise LabelError(f"'{name}' has no scores. It may be shorter than the model's history.")
-        if np.isinf(video.score).any():
-            raise LabelError(f"'{name}' has an infinite score.")
-        history = int(empty.argmin())
-        gaps = np.flatnonzero(empty)[history if history <= _LONGEST_HISTORY else 0 :]
-        if len(gaps) and not allow_gaps:
-            raise LabelError(
-                f"The score is missing for {len(gaps):,} of the frames of '{name}', from frame "
-                f"{gaps[0]}. If they were lost or follow a gap in the footage, --allow-gaps leaves "
-                "them out and counts them."
-            )
-
-
-def _check_rows(listed: Mapping[str, np.ndarray]) -> None:
-    """Many tools write no rows while history fills, but then every video starts at one frame."""
-    start = min((int(rows.argmax()) for rows in listed.values()), default=0)
-    if start == 1:
-        raise LabelError(
-            "The scores start at frame 1, and frames count from 0. Renumber them, or give each "
-            "video a row for frame 0 with an empty score."
-        )
-    for name, rows in listed.items():
-        if not rows[start:].all():
-            frame = start + int(rows[start:].argmin())
-            raise LabelError(f"The scores have no row for frame {frame} of '{name}'.")
 
 
 class Evaluator:
@@ -75,50 +45,75 @@ class Evaluator:
         *,
         allow_gaps: bool,
     ) -> None:
-        self._name, self._protocol, self._truth = protocol, find_protocol(protocol), truth
+        self._name = protocol
+        self._protocol = find_protocol(protocol)
+        self._truth = truth
         check_coverage(scores, allow_gaps=allow_gaps)
-        scores, self._fitted = truth.fit_scores(scores)
-        self._labels = self._fitted.anomalous
-        self._scores = {name: self._protocol.treat(scores[name]) for name in self._labels}
-        self._lengths = {name: len(flags) for name, flags in self._labels.items()}
-        self.frames = FrameMetrics(self._scores, self._labels)
+        scores, self.labels = truth.fit_scores(scores)
+        self._anomalous = self.labels.anomalous
+        self._scores = {name: self._protocol.treat(scores[name]) for name in self._anomalous}
+        self._lengths = {name: len(flags) for name, flags in self._anomalous.items()}
+
+    @cached_property
+    def frames(self) -> FrameMetrics:
+        return FrameMetrics(self._scores, self._anomalous)
 
     def metrics(self, beside: Path | None) -> dict[str, Any]:
         """Everything, with the regions and events in the folder `beside`, if they are there."""
-        frames, fitted, once = self.frames, self._fitted, np.ones(len(self._labels))
+        frames = self.frames
         aucs = frames.video_aucs(padded=self._protocol.pads_macro)
+        all_frames = sum(self._lengths.values())
         metrics: dict[str, Any] = {
             "protocol": self._name,
-            **frames.measure(once, aucs),
-            "intervals": bootstrap(lambda w: frames.measure(w, aucs), len(once), frames.frames),
+            **frames.measure(aucs),
+            "intervals": bootstrap(
+                partial(frames.measure_weighted, aucs), len(aucs), frames.frames
+            ),
             "constant": self._constant(),
             "frames": frames.frames,
             "anomalous_frames": frames.anomalous_frames,
-            "frames_left_out": sum(self._lengths.values()) - frames.frames,
-            "videos": len(once),
+            "frames_left_out": all_frames - frames.frames,
+            "videos": len(aucs),
             "videos_left_out_of_macro": int(np.isnan(aucs).sum()),
-            "videos_without_labels": len(fitted.unlabelled),
+            "videos_without_labels": len(self.labels.unlabelled),
             "labels": {
                 "path": str(self._truth.labels.path),
-                "sha256": fitted.digest(),
-                "frames": sum(self._lengths.values()),
-                "anomalous_frames": sum(int(flags.sum()) for flags in self._labels.values()),
+                "sha256": self.labels.digest(),
+                "frames": all_frames,
+                "anomalous_frames": self.labels.anomalous_frames,
             },
         }
-        if beside and (file := beside / REGIONS).exists():
-            self._add_regions(metrics, file)
-        if beside and (file := beside / EVENTS).exists():
-            metrics["events"] = self._events(file, read_events(file))
-        own = (None if math.isnan(auc) else auc for auc in aucs.tolist())
-        return metrics | {"video_auc": dict(zip(self._labels, own, strict=True))}
+        if beside and (beside / REGIONS).exists():
+            self._add_regions(metrics, beside / REGIONS)
+        if beside and (beside / EVENTS).exists():
+            metrics["events"] = self.events(beside / EVENTS)
+        metrics["video_auc"] = {
+            name: None if math.isnan(auc) else auc
+            for name, auc in zip(self._anomalous, aucs.tolist(), strict=True)
+        }
+        return metrics
+
+    def events(self, file: Path) -> dict[str, Any]:
+        """The metrics of the events in a file. They need no incident among the labels."""
+        events = read_events(file)
+        timelines = self.labels.timelines
+        times = {name: line.times for name, line in timelines.items() if line.times is not None}
+        names = VideoNames(self._anomalous)
+        by_video: dict[str, list[Event]] = {}
+        with blaming(file):
+            if len(times) < len(timelines):
+                raise LabelError("judging events needs a time column in the scores, or --fps.")
+            for event in events:
+                by_video.setdefault(names.require(event.video), []).append(event)
+            return event_metrics(by_video, self._anomalous, times)
 
     def write(self, metrics: dict[str, Any], out: Path) -> None:
         from pdiff.evaluation.plots import plot_roc, plot_timelines
 
         write_json(out / METRICS, metrics)
         title = f"Micro AUC {metrics['micro_auc']:.4f} ({self._name} protocol)"
-        plot_roc(out / "roc.png", *self.frames.roc(), title)
-        plot_timelines(out, self._scores, self._labels)
+        plot_roc(out / "roc.png", *self.frames.roc, title)
+        plot_timelines(out, self._scores, self._anomalous)
 
     def _constant(self) -> dict[str, float | None]:
         """What a score that knows nothing gets on the same frames, under the same protocol."""
@@ -126,21 +121,22 @@ class Evaluator:
             name: self._protocol.treat(VideoScores(np.where(np.isnan(scores), np.nan, 1.0)))
             for name, scores in self._scores.items()
         }
-        frames = FrameMetrics(flat, self._labels)
-        aucs = frames.video_aucs(padded=self._protocol.pads_macro)
-        return frames.measure(np.ones(len(flat)), aucs)
+        frames = FrameMetrics(flat, self._anomalous)
+        return frames.measure(frames.video_aucs(padded=self._protocol.pads_macro))
 
     def _add_regions(self, metrics: dict[str, Any], file: Path) -> None:
-        tracks = self._truth.tracks(self._fitted.timelines)
+        tracks = self._truth.tracks(self.labels.timelines)
         if tracks is None:
             return
         # In an anomalous video with no masks, a true detection would pass for a false one.
         lengths = {
-            n: c for n, c in self._lengths.items() if n in tracks or not self._labels[n].any()
+            name: length
+            for name, length in self._lengths.items()
+            if name in tracks or not self._anomalous[name].any()
         }
         detected = read_regions(file)
         with blaming(file):
-            regions = RegionMetrics(VideoNames(self._labels).rekey(detected), tracks, lengths)
+            regions = RegionMetrics(VideoNames(self._anomalous).rekey(detected), tracks, lengths)
         metrics |= regions.measure(np.ones(len(lengths)))
         size = sum(map(len, [*detected.values(), *tracks.values()]))
         metrics["intervals"] |= bootstrap(regions.measure, len(lengths), size)
@@ -151,20 +147,6 @@ class Evaluator:
             "regions": sum(map(len, tracks.values())),
             "tracks": sum(len(np.unique(rows[:, 0])) for rows in tracks.values()),
         }
-
-    def _events(self, file: Path, events: Sequence[Event]) -> dict[str, Any]:
-        timelines = self._fitted.timelines.items()
-        times = {name: line.times for name, line in timelines if line.times is not None}
-        names, by_video = VideoNames(self._labels), dict[str, list[Event]]()
-        with blaming(file):
-            if len(times) < len(timelines):
-                raise LabelError("judging events needs a time column in the scores, or --fps.")
-            for event in events:
-                by_video.setdefault(names.require(event.video), []).append(event)
-            return event_metrics(by_video, self._labels, times)
-
-
-Scores = str | Path | Mapping[str, ArrayLike]
 
 
 def evaluate(
@@ -198,8 +180,9 @@ def evaluate_against(
         require_replaceable(out, [METRICS])
         _require_same_run(scores, out)
     # A CSV of another name may share a folder with regions and events that are not its own.
-    own_folder = not isinstance(scores, Mapping) and Path(scores).name == SCORES
-    beside = Path(str(scores)).parent if own_folder else None
+    beside = None
+    if not isinstance(scores, Mapping) and Path(scores).name == SCORES:
+        beside = Path(scores).parent
     if truth.asked_for and not (beside and (beside / REGIONS).exists()):
         raise LabelError("Masks and tracks need a regions.csv beside a file named scores.csv.")
     evaluator = Evaluator(_load(scores), truth, protocol, allow_gaps=allow_gaps)
@@ -221,6 +204,41 @@ def micro_auc(
     """The headline figure alone, after the same checks as `evaluate`."""
     truth = GroundTruth(_path(labels), _path(data), fps=fps)
     return Evaluator(_load(scores), truth, protocol, allow_gaps=allow_gaps).frames.micro_auc()
+
+
+def check_coverage(scores: Mapping[str, VideoScores], *, allow_gaps: bool) -> None:
+    """Only a video's first frames may lack a score, unless gaps are allowed."""
+    _check_rows({name: video.listed for name, video in scores.items() if video.listed is not None})
+    for name, video in scores.items():
+        empty = np.isnan(video.score)
+        if empty.all():
+            raise LabelError(f"'{name}' has no scores. It may be shorter than the model's history.")
+        if np.isinf(video.score).any():
+            raise LabelError(f"'{name}' has an infinite score.")
+        gaps = np.flatnonzero(empty)
+        history = int(empty.argmin())
+        if history <= _LONGEST_HISTORY:
+            gaps = gaps[history:]
+        if len(gaps) and not allow_gaps:
+            raise LabelError(
+                f"The score is missing for {len(gaps):,} of the frames of '{name}', from frame "
+                f"{gaps[0]}. If they were lost or follow a gap in the footage, --allow-gaps leaves "
+                "them out and counts them."
+            )
+
+
+def _check_rows(listed: Mapping[str, np.ndarray]) -> None:
+    """Many tools write no rows while history fills, but then every video starts at one frame."""
+    start = min((int(rows.argmax()) for rows in listed.values()), default=0)
+    if start == 1:
+        raise LabelError(
+            "The scores start at frame 1, and frames count from 0. Renumber them, or give each "
+            "video a row for frame 0 with an empty score."
+        )
+    for name, rows in listed.items():
+        if not rows[start:].all():
+            frame = start + int(rows[start:].argmin())
+            raise LabelError(f"The scores have no row for frame {frame} of '{name}'.")
 
 
 def _require_same_run(scores: Scores, out: Path) -> None:

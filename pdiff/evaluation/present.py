@@ -29,37 +29,41 @@ def _table(metrics: dict[str, Any]) -> Iterator[str]:
             yield f"{title:<11}{_shown(metrics[name]):<9}{interval:<19}{constant}"
 
 
-def _basis(m: dict[str, Any]) -> Iterator[str]:
-    labels = m["labels"]
-    yield f"Protocol   {m['protocol']}: {PROTOCOLS[m['protocol']].description}"
+def _basis(metrics: dict[str, Any]) -> Iterator[str]:
+    labels = metrics["labels"]
+    yield f"Protocol   {metrics['protocol']}: {PROTOCOLS[metrics['protocol']].description}"
     yield (
         f"Labels     {labels['anomalous_frames']:,} of {labels['frames']:,} frames anomalous, "
         f"hash {labels['sha256'][:12]}, from {labels['path']}"
     )
-    yield f"Frames     {m['frames']:,} evaluated, {m['frames_left_out']:,} left out with no score"
     yield (
-        f"Videos     {m['videos']:,}; {m['videos_without_labels']:,} without labels taken as "
-        f"normal; {m['videos_left_out_of_macro']:,} with one class left out of macro AUC"
+        f"Frames     {metrics['frames']:,} evaluated, "
+        f"{metrics['frames_left_out']:,} left out with no score"
     )
-    if regions := m.get("regions"):
+    yield (
+        f"Videos     {metrics['videos']:,}; {metrics['videos_without_labels']:,} without labels "
+        f"taken as normal; {metrics['videos_left_out_of_macro']:,} with one class left out of "
+        "macro AUC"
+    )
+    if regions := metrics.get("regions"):
         yield (
             f"Regions    {regions['regions']:,} in {counted(regions['tracks'], 'track')}, over "
             f"{counted(regions['videos'], 'video')} ({regions['truth']})"
         )
 
 
-def _events(e: dict[str, Any] | None) -> Iterator[str]:
-    if e is None:
+def _events(events: dict[str, Any] | None) -> Iterator[str]:
+    if events is None:
         return
-    hourly = _shown(e["false_alarms_per_hour"], ",.1f")
-    delay = f", median delay {e['median_delay']:.1f} s" if e["caught"] else ""
+    hourly = _shown(events["false_alarms_per_hour"], ",.1f")
+    delay = f", median delay {events['median_delay']:.1f} s" if events["caught"] else ""
     yield (
-        f"Events     {e['caught']:,} of {e['labelled']:,} caught{delay}; "
-        f"{e['false_alarms']:,} false ({hourly} an hour of normal footage)"
+        f"Events     {events['caught']:,} of {events['labelled']:,} caught{delay}; "
+        f"{events['false_alarms']:,} false ({hourly} an hour of normal footage)"
     )
     yield (
-        f"           they cover {_shown(e['anomalous_frames_inside'], '.1%')} of anomalous frames "
-        f"and {_shown(e['normal_frames_inside'], '.1%')} of normal frames"
+        f"           they cover {_shown(events['anomalous_frames_inside'], '.1%')} of anomalous "
+        f"frames and {_shown(events['normal_frames_inside'], '.1%')} of normal frames"
     )
 
 

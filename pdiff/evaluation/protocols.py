@@ -26,7 +26,10 @@ def _as_written(video: VideoScores) -> np.ndarray:
 
 
 def _ma_pdm(video: VideoScores) -> np.ndarray:
-    history, taps, peak, sigma = 6, 37, 17, 11
+    history = 6
+    taps = 37
+    peak = 17  # One tap short of the middle, as in the authors' code.
+    sigma = 11
     raw = (video.score if video.raw is None else video.raw)[history:]
     treated = np.full(len(video), np.nan)
     if len(scored := np.flatnonzero(~np.isnan(raw))):

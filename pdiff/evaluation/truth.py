@@ -19,13 +19,21 @@ from pdiff.video.source import Video
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FrameLabels:
     """A flag for every frame of every video."""
 
     anomalous: dict[str, np.ndarray]
     timelines: dict[str, Timeline]
     unlabelled: list[str]
     """The videos that the labels don't mention, which count as normal."""
+
+    @property
+    def anomalous_frames(self) -> int:
+        return sum(int(flags.sum()) for flags in self.anomalous.values())
+
+    @property
+    def has_both_classes(self) -> bool:
+        return 0 < self.anomalous_frames < sum(map(len, self.anomalous.values()))
 
     def digest(self) -> str:
         """A hash of the flags alone, so that every copy of a benchmark's labels gives the same."""
@@ -34,7 +42,10 @@ class Fitted:
 
 
 class GroundTruth:
-    """Labels from a file or from the benchmark at `data`, with the footage if that is given."""
+    """Labels from a file or from the benchmark at `data`, with the footage if that is given.
+
+    They must mark some frames and not others, as AUC needs, unless `allow_one_class` is set.
+    """
 
     def __init__(
         self,
@@ -44,6 +55,7 @@ class GroundTruth:
         masks: Path | None = None,
         tracks: Path | None = None,
         fps: float | None = None,
+        allow_one_class: bool = False,
     ) -> None:
         if masks and tracks:
             raise LabelError("Give either --masks or --tracks, not both.")
@@ -52,11 +64,18 @@ class GroundTruth:
                 raise LabelError(f"{path} does not exist.")
         self.videos = find_videos(data, split="test", fps=fps) if data else []
         dataset = dataset_around(data) if data else None
-        found = read_labels(labels) if labels else dataset.labels() if dataset else None
+        found = None
+        if labels:
+            found = read_labels(labels)
+        elif dataset:
+            found = dataset.labels()
         if found is None:
             where = f"No labels were found in {data}." if data else "Scores need labels."
             raise LabelError(f"{where} Give --labels, or a benchmark's root as --data.")
-        self.labels, self.fps, self.tracks_file = found, fps, tracks
+        self.labels = found
+        self.fps = fps
+        self.tracks_file = tracks
+        self._allow_one_class = allow_one_class
         self.asked_for = masks or tracks
         """Masks or tracks that the user named, and that must therefore be used."""
         self.masks = masks or (dataset.masks() if dataset and not tracks else None)
@@ -65,10 +84,10 @@ class GroundTruth:
         self._footage = Timelines([*self.videos, *others])
         self._tracks: tuple[dict[str, int], dict[str, np.ndarray]] | None = None
 
-    def fit_footage(self) -> Fitted:
+    def fit_footage(self) -> FrameLabels:
         """Fit the labels, and any masks or tracks, to the footage before it is scored."""
 
-        def fit(timelines: Mapping[str, Timeline]) -> Fitted:
+        def fit(timelines: Mapping[str, Timeline]) -> FrameLabels:
             fitted = self._fit({video.name: timelines[video.name] for video in self.videos})
             self.tracks(fitted.timelines)
             return fitted
@@ -77,7 +96,7 @@ class GroundTruth:
 
     def fit_scores(
         self, scores: Mapping[str, VideoScores]
-    ) -> tuple[dict[str, VideoScores], Fitted]:
+    ) -> tuple[dict[str, VideoScores], FrameLabels]:
         """The scores under their videos' names, and the labels fitted to them."""
         if self.videos:
             scores = self._by_video(scores)
@@ -101,17 +120,20 @@ class GroundTruth:
             raise LabelError(f"{self.asked_for} marks no region in these videos.")
         return None
 
-    def _fit(self, timelines: dict[str, Timeline]) -> Fitted:
+    def _fit(self, timelines: dict[str, Timeline]) -> FrameLabels:
         masks = self.labels.fit(self._footage.known | timelines)
         names = sorted(timelines, key=natural_key)
-        anomalous = {n: masks.get(n, np.zeros(timelines[n].frames, bool)) for n in names}
-        marked = sum(int(flags.sum()) for flags in anomalous.values())
-        if marked in (0, sum(map(len, anomalous.values()))):
+        anomalous = {
+            name: masks.get(name, np.zeros(timelines[name].frames, bool)) for name in names
+        }
+        fitted = FrameLabels(anomalous, timelines, [name for name in names if name not in masks])
+        if not (fitted.has_both_classes or self._allow_one_class):
+            marked = "every" if fitted.anomalous_frames else "no"
             raise LabelError(
-                f"{self.labels.path} marks {'every' if marked else 'no'} frame of these videos as "
-                "anomalous, and AUC needs both normal and anomalous frames."
+                f"{self.labels.path} marks {marked} frame of these videos as anomalous, and AUC "
+                "needs both normal and anomalous frames."
             )
-        return Fitted(anomalous, timelines, [name for name in names if name not in masks])
+        return fitted
 
     def _by_video(self, scores: Mapping[str, VideoScores]) -> dict[str, VideoScores]:
         named = VideoNames(video.name for video in self.videos).rekey(scores)

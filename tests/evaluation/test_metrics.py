@@ -28,13 +28,15 @@ def test_weighted_metrics_match_scikit_learn_with_ties(seed):
     scores = {name: (flags + random.normal(size=50)).round(1) for name, flags in labels.items()}
     weights = np.array([2, 0, 1, 3])
     frames = FrameMetrics(scores, labels)
-    found = frames.measure(weights, frames.video_aucs())
+    found = frames.measure_weighted(frames.video_aucs(), weights)
     drawn = np.repeat(list("abcd"), weights)
     y, x = (np.concatenate([column[name] for name in drawn]) for column in (labels, scores))
     assert found["micro_auc"] == pytest.approx(roc_auc_score(y, x))
     assert found["ap"] == pytest.approx(average_precision_score(y, x))
     macro = np.mean([roc_auc_score(labels[name], scores[name]) for name in drawn])
     assert found["macro_auc"] == pytest.approx(macro)
+    once = frames.measure_weighted(frames.video_aucs(), np.ones(4))
+    assert once == pytest.approx(frames.measure(frames.video_aucs()))
 
 
 def test_a_small_case_worked_by_hand(labels, tmp_path):
@@ -154,3 +156,38 @@ def test_events_worked_by_hand():
             "normal_frames_inside": (5 + 10) / (170 - 40),
         }
     )
+
+
+def judged(*spans, kind="anomaly"):
+    """Events from and to these seconds, against incidents at 10-12, 15-17, 30-32 and 35-37 s."""
+    anomalous = np.zeros(600, bool)
+    for start in (100, 150, 300, 350):
+        anomalous[start : start + 20] = True
+    events = [Event("a", a, b, round(10 * a), round(10 * b), 1, kind=kind) for a, b in spans]
+    return event_metrics({"a": events}, {"a": anomalous}, {"a": np.arange(600) / 10})
+
+
+@pytest.mark.parametrize(
+    ("spans", "caught", "false"),
+    [
+        ([(5, 11)], 1, 0),
+        ([(4.9, 11)], 0, 1),
+        ([(11, 16)], 2, 0),
+        ([(1, 59.9)], 0, 1),
+        ([(10, 59.9)], 2, 0),
+        ([(1, 59.9), (30.5, 31), (31, 36)], 2, 1),
+    ],
+)
+def test_an_event_that_has_long_run_on_normal_footage_catches_nothing(spans, caught, false):
+    found = judged(*spans)
+    assert (found["caught"], found["false_alarms"]) == (caught, false)
+
+
+def test_overlapping_events_count_each_incident_and_frame_once():
+    found = judged((11, 11.5), (10.5, 11.9), (1, 59.9), (20, 25))
+    assert (found["raised"], found["caught"], found["false_alarms"]) == (4, 1, 2)
+    assert (found["max_delay"], found["normal_frames_inside"]) == pytest.approx((0.5, 430 / 440))
+
+
+def test_a_camera_fault_is_no_alarm():
+    assert judged((10, 11), (20, 25), kind="moved") == judged()
