@@ -64,7 +64,10 @@ def sweep(
     ] = None,
     data: Annotated[
         list[str] | None,
-        Option(metavar="[NAME=]PATH", help="A benchmark's root, or the training footage."),
+        Option(
+            metavar="[NAME=]PATH",
+            help="A benchmark's root, training footage, or a folder of scenes.",
+        ),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="For models, scores and tables.")
@@ -74,6 +77,10 @@ def sweep(
     ] = None,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="The test footage's labels.")
+    ] = None,
+    recipes: Annotated[
+        list[str] | None,
+        Option("--recipe", metavar="RECIPE", help="Repeat it to replace the sweep's rows."),
     ] = None,
     seeds: Annotated[
         list[int] | None, Option("--seed", min=0, help="Repeat it to replace the sweep's seeds.")
@@ -95,17 +102,18 @@ def sweep(
     table, home = load_sweep(name)
     if not (data and out):
         raise PdiffError("Give the footage with --data, and a folder for the results with --out.")
-    table = table.model_copy(update={"size": size or table.size, "seeds": seeds or table.seeds})
+    table = table.changed(recipes or (), size, seeds or ())
 
     from pdiff.sweeps.plan import benchmarks_for, plan
     from pdiff.sweeps.run import run_cells
-    from pdiff.sweeps.table import Results
+    from pdiff.sweeps.table import tabulate
 
-    cells = list(plan(table, home, benchmarks_for(table, data, test, labels, fps), out, sets or ()))
+    benchmarks = benchmarks_for(table, data, test, labels, fps)
+    cells = list(plan(table, home, benchmarks, out, sets or ()))
     try:
         run_cells(cells, jobs=jobs, device=device, plugins=plugins or ())
     finally:
-        results = Results(table, cells)
+        results = tabulate(table, cells)
         results.write(out)
     print(results.markdown(), end="")
     if results.failures():

@@ -11,7 +11,6 @@ from pdiff.labels.annotations import Annotation, FrameMask, Intervals, Periods
 from pdiff.labels.matching import JoinedLabels, Labels, NamedLabels, OrderedLabels
 from pdiff.tables import Table
 
-
 AVENUE_ENDING = "_label.mat"
 _UBNORMAL_ENDING = "_tracks.txt"
 

@@ -6,7 +6,9 @@ equal rows share their work, and a changed setting can never be shown an old res
 
 import hashlib
 import json
+import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,9 +28,12 @@ from pdiff.recipes.document import Document, Overrides, apply_overrides, read_do
 from pdiff.recipes.load import load_recipe, validate
 from pdiff.recipes.schema import Recipe
 from pdiff.video.datasets import find_videos
+from pdiff.video.listing import absolute
 
 Changes = dict[str, Any]
 """Dotted keys of a recipe and their values, as `--set` takes them."""
+
+_SCENE_LABELS = "labels.csv"
 
 
 class Row(Options):
@@ -78,6 +83,8 @@ class Sweep(Options):
     """Changes to every row's recipe."""
     benchmarks: dict[str, str | None] = {}
     """Names for `--data NAME=PATH`, each with the recipe whose own lines hold its settings."""
+    scenes: bool = False
+    """Take `--data` as folders of scenes, and give each row a table with a line for each scene."""
     views: dict[str, View] = Field(default_factory=lambda: {"AUC": View()}, min_length=1)
     """The columns, by their headings."""
     rows: dict[str, Row] = Field(min_length=1)
@@ -86,21 +93,37 @@ class Sweep(Options):
     @model_validator(mode="before")
     @classmethod
     def _expand_short_rows(cls, given: Any) -> Any:
-        if not (isinstance(given, dict) and isinstance(rows := given.get("rows"), dict)):
+        if not (isinstance(given, dict) and isinstance(given.get("rows"), dict)):
             return given
-        short = {name: {"recipe": r} for name, r in rows.items() if isinstance(r, str | None)}
-        return given | {"rows": rows | short}
+        rows = {
+            name: {"recipe": row} if isinstance(row, str | None) else row
+            for name, row in given["rows"].items()
+        }
+        return given | {"rows": rows}
 
     @model_validator(mode="after")
     def _rows_are_complete(self) -> Self:
         for name, row in self.rows.items():
             if not (row.recipe or self.recipe):
                 raise ValueError(f"the row '{name}' names no recipe")
-            for benchmark in row.paper if isinstance(row.paper, dict) else ():
+            if not isinstance(row.paper, dict):
+                continue
+            for benchmark in row.paper:
                 if benchmark not in self.benchmarks:
                     advice = suggest(benchmark, self.benchmarks)
                     raise ValueError(f"the row '{name}': no benchmark '{benchmark}'. {advice}")
         return self
+
+    def changed(self, recipes: Sequence[str], size: str | None, seeds: Sequence[int]) -> Self:
+        """With what the command line replaces. Each of `recipes` becomes a row."""
+        # A file is found from the current folder, and not from the sweep's.
+        rows = {name: Row(recipe=str(recipe_path(name).absolute())) for name in recipes}
+        changes = {
+            "rows": rows or self.rows,
+            "size": size or self.size,
+            "seeds": tuple(dict.fromkeys(seeds or self.seeds)),
+        }
+        return self.model_copy(update=changes)
 
 
 def shipped_sweeps() -> dict[str, Path]:
@@ -126,10 +149,12 @@ class Benchmark:
     test: Path
     labels: Path | None
     fps: float | None
+    is_scene: bool = False
+    """A scene may have no incident, and is then judged by its false alarms alone."""
 
     @cached_property
     def truth(self) -> GroundTruth:
-        truth = GroundTruth(self.labels, self.test, fps=self.fps)
+        truth = GroundTruth(self.labels, self.test, fps=self.fps, allow_one_class=self.is_scene)
         truth.fit_footage()
         return truth
 
@@ -165,6 +190,10 @@ def benchmarks_for(
     sweep: Sweep, data: Sequence[str], test: Path | None, labels: Path | None, fps: float | None
 ) -> list[Benchmark]:
     """Each of `data` is NAME=PATH, or where the sweep has at most one benchmark, a path."""
+    if sweep.scenes:
+        if test or labels:
+            raise PdiffError("Each scene holds its own test footage and labels. Give only --data.")
+        return find_scenes([Path(given).expanduser() for given in data], fps)
     if len(data) > 1 and (test or labels):
         raise PdiffError("--test and --labels go with one --data. Give several as benchmark roots.")
     found: dict[str, Benchmark] = {}
@@ -176,7 +205,8 @@ def benchmarks_for(
                     f"Say which benchmark {given} is, with --data NAME={given}. "
                     f"The names are: {', '.join(sweep.benchmarks)}."
                 )
-            name, path = next(iter(sweep.benchmarks), Path(given).resolve().name), given
+            name = next(iter(sweep.benchmarks), Path(given).resolve().name)
+            path = given
         elif sweep.benchmarks and name not in sweep.benchmarks:
             raise PdiffError(f"There is no benchmark '{name}'. {suggest(name, sweep.benchmarks)}")
         if name in found:
@@ -187,6 +217,50 @@ def benchmarks_for(
     return list(found.values())
 
 
+def find_scenes(roots: Sequence[Path], fps: float | None) -> list[Benchmark]:
+    """Every folder at or below the roots that holds `train/`, `test/` and `labels.csv`."""
+    folders: dict[Path, Path] = {}
+    for root in roots:
+        if not root.is_dir():
+            raise PdiffError(f"{root} is not a folder.")
+        found = list(_scene_folders(absolute(root), set()))
+        if not found:
+            raise PdiffError(
+                f"{root} holds no scene: a folder with train/, test/ and {_SCENE_LABELS}."
+            )
+        for folder in found:
+            folders.setdefault(folder.resolve(), folder)
+
+    uses = Counter(folder.name for folder in folders.values())
+    common = os.path.commonpath(list(folders.values()))
+    scenes = []
+    for folder in folders.values():
+        name = folder.name if uses[folder.name] == 1 else folder.relative_to(common).as_posix()
+        labels = folder / _SCENE_LABELS
+        scene = Benchmark(name, folder / "train", folder / "test", labels, fps, is_scene=True)
+        _require_apart(scene)
+        scenes.append(scene)
+    return scenes
+
+
+def _scene_folders(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Links are followed, so that a folder of them can choose some scenes."""
+    if folder.resolve() in visited:
+        return
+    visited.add(folder.resolve())
+    if (folder / "train").is_dir() and (folder / "test").is_dir():
+        if not (folder / _SCENE_LABELS).is_file():
+            raise PdiffError(
+                f"The scene {folder} has no {_SCENE_LABELS}. If nothing happens in it, write just "
+                "the header: video,first_frame,last_frame."
+            )
+        yield folder
+        return
+    for child in sorted(folder.iterdir()):
+        if child.is_dir() and not child.name.startswith("."):
+            yield from _scene_folders(child, visited)
+
+
 def plan(
     sweep: Sweep, home: Path, benchmarks: Sequence[Benchmark], out: Path, overrides: Overrides
 ) -> Iterator[Cell]:
@@ -194,35 +268,34 @@ def plan(
     for benchmark in benchmarks:
         settings = _own_lines(sweep.benchmarks.get(benchmark.name), home)
         for name, row in sweep.rows.items():
-            changes = settings, sweep.set, row.set, overrides
+            changes = (settings, sweep.set, row.set, overrides)
             try:
                 own_path = recipe_path(str(row.recipe or sweep.recipe), home)
-                path = recipe_path(row.weights_of, home) if row.weights_of else own_path
-                own, trained = (
-                    _changed(load_recipe(p, size=sweep.size), *changes) for p in (own_path, path)
-                )
+                trained_path = recipe_path(row.weights_of, home) if row.weights_of else own_path
+                own = _changed(load_recipe(own_path, size=sweep.size), *changes)
+                trained = _changed(load_recipe(trained_path, size=sweep.size), *changes)
                 views = {title: _scored(own, row, view) for title, view in sweep.views.items()}
-                if any(
-                    (r.footage, r.train) != (trained.footage, trained.train) for r in views.values()
-                ):
-                    raise RecipeError(
-                        "footage and train can't differ between training and scoring."
-                    )
+                for scored in views.values():
+                    _require_same_training(trained, scored)
             except RecipeError as error:
                 raise RecipeError(f"The row '{name}': {error}") from error
-            slug = re.sub(r"\W+", "-", f"{benchmark.name} {path.stem}")
+            slug = re.sub(r"\W+", "-", f"{benchmark.name} {trained_path.stem}")
             for seed in dict.fromkeys(sweep.seeds):
                 folder = out / f"{slug}-{_key(_settings(trained), benchmark.train_key)}-seed{seed}"
                 for title, scored in views.items():
                     yield Cell(benchmark, name, title, seed, trained, scored, folder)
 
 
+def _require_same_training(trained: Recipe, scored: Recipe) -> None:
+    if scored.footage != trained.footage or scored.train != trained.train:
+        raise RecipeError("footage and train can't differ between training and scoring.")
+
+
 def _require_apart(benchmark: Benchmark) -> None:
-    train = {
-        v.path.resolve() for v in find_videos(benchmark.train, split="train", fps=benchmark.fps)
-    }
-    test = {v.path.resolve() for v in find_videos(benchmark.test, split="test", fps=benchmark.fps)}
-    if both := sorted(train & test):
+    train = find_videos(benchmark.train, split="train", fps=benchmark.fps)
+    test = find_videos(benchmark.test, split="test", fps=benchmark.fps)
+    trained_on = {video.path.resolve() for video in train}
+    if both := sorted(trained_on.intersection(video.path.resolve() for video in test)):
         raise PdiffError(
             f"{both[0]} would be both trained and tested on. Give the training footage as --data "
             "and the test footage as --test, or a benchmark's root as --data."
@@ -231,8 +304,12 @@ def _require_apart(benchmark: Benchmark) -> None:
 
 def _own_lines(recipe: str | None, home: Path) -> Changes:
     """What a recipe changes in the one that it extends."""
-    lines = read_document(recipe_path(recipe, home)).value if recipe else {}
-    return {k: v for k, v in lines.items() if k not in ("extends", "description", "sizes")}
+    if not recipe:
+        return {}
+    lines = read_document(recipe_path(recipe, home)).value
+    for key in ("extends", "description", "sizes"):
+        lines.pop(key, None)
+    return lines
 
 
 def _changed(recipe: Recipe, *changes: Overrides) -> Recipe:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 from pdiff.files import write_text
@@ -40,7 +40,8 @@ def run_cells(
 
 
 def _run_model(cells: list[Cell], jobs: int, device: str | None, plugins: Sequence[Path]) -> None:
-    first, benchmark = cells[0], cells[0].benchmark
+    first = cells[0]
+    benchmark = first.benchmark
     title = f"{benchmark.name}, {first.row}, seed {first.seed}"
     logger.info(f"Starting {title}.")
     write_text(first.folder / RECIPE, first.trained.to_yaml())
@@ -64,17 +65,20 @@ def _run_model(cells: list[Cell], jobs: int, device: str | None, plugins: Sequen
     for failure in unfinished:
         if not failure.exists():
             write_text(failure, f"Its process ended with status {status}.")
-    reason = unfinished[0].read_text(encoding="utf-8") if unfinished else None
-    logger.info(f"Failed {title}: {reason}" if reason else f"Finished {title}.")
+    if unfinished:
+        logger.info(f"Failed {title}: {unfinished[0].read_text(encoding='utf-8')}")
+    else:
+        logger.info(f"Finished {title}.")
 
 
 def _launch(order: Order, jobs: int) -> int:
     """Several workers share the cores, and write to logs so that their progress doesn't mix."""
-    threads = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // jobs, 1))} if jobs > 1 else {}
-    with (order.folder / "log.txt").open("a") if jobs > 1 else nullcontext() as log:
-        return subprocess.run(
-            [sys.executable, "-P", "-m", worker.__name__],
-            input=order.model_dump_json().encode(),
-            stderr=log,
-            env=threads | dict(os.environ),
-        ).returncode
+    environment = dict(os.environ)
+    with ExitStack() as stack:
+        log = None
+        if jobs > 1:
+            environment.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // jobs, 1)))
+            log = stack.enter_context((order.folder / "log.txt").open("a"))
+        command = [sys.executable, "-P", "-m", worker.__name__]
+        message = order.model_dump_json().encode()
+        return subprocess.run(command, input=message, stderr=log, env=environment).returncode

@@ -1,6 +1,7 @@
 """`pdiff sweep`."""
 
 import csv
+import shutil
 import statistics
 
 import pytest
@@ -8,7 +9,17 @@ import pytest
 import pdiff
 from commands import run_pdiff
 from papers.helpers import texture
-from pdiff.sweeps.plan import Benchmark, benchmarks_for, load_sweep, plan, shipped_sweeps
+from pdiff.files import write_json, write_text
+from pdiff.results import Event, write_events
+from pdiff.sweeps.plan import (
+    Benchmark,
+    benchmarks_for,
+    find_scenes,
+    load_sweep,
+    plan,
+    shipped_sweeps,
+)
+from pdiff.sweeps.table import tabulate
 from pdiff.sweeps.worker import open_as
 from videos import write_video
 
@@ -150,3 +161,79 @@ def test_it_carries_on_reports_and_skips_what_is_done(footage, tmp_path):
     done = run_pdiff("sweep", tmp_path / "sweep.yaml", *data, "--out", out, "--seed", 1)
     assert "1 of 2 models are already" in done.stderr and "| broken | 100.0 |" in done.stdout
     assert written == {path: path.stat().st_mtime_ns for path in written}
+
+
+@pytest.fixture
+def scenes(footage, tmp_path):
+    """Two scenes with one incident each, and a third, further down, with none."""
+    for name in ("gate", "yard", "more/quiet"):
+        for part in ("train", "test"):
+            shutil.copytree(footage / part, tmp_path / "scenes" / name / part)
+        shutil.copy(footage / "labels.csv", tmp_path / "scenes" / name)
+    (tmp_path / "scenes/more/quiet/labels.csv").write_text("video,first_frame,last_frame\n")
+    return tmp_path / "scenes"
+
+
+def test_scenes_are_found_at_any_depth_and_none_is_passed_over(scenes):
+    shutil.copytree(scenes / "gate", scenes / "more/gate")
+    (scenes / "more/loop").symlink_to(scenes)
+    names = [scene.name for scene in find_scenes([scenes, scenes / "yard"], None)]
+    assert names == ["gate", "more/gate", "quiet", "yard"]
+    with pytest.raises(pdiff.PdiffError, match="holds no scene"):
+        find_scenes([scenes / "gate/train"], None)
+    (scenes / "yard/labels.csv").unlink()
+    with pytest.raises(pdiff.PdiffError, match=r"yard has no labels\.csv"):
+        find_scenes([scenes], None)
+
+
+def test_the_scenes_table_worked_by_hand(scenes, tmp_path):
+    sweep, home = load_sweep("scenes")
+    sweep = sweep.changed(["frame-difference"], "tiny", [0, 1])
+    cells = list(plan(sweep, home, find_scenes([scenes], None), tmp_path / "out", ()))
+    # The frames that score 1 and raise an event. The incident is frames 20 to 29, at 10 fps.
+    raised = {
+        ("gate", 0): range(20, 30),
+        ("gate", 1): range(25, 30),
+        ("yard", 0): range(5),
+        ("quiet", 0): range(3),
+        ("quiet", 1): range(9),
+    }
+    for cell in cells:
+        if frames := raised.get((cell.benchmark.name, cell.seed)):
+            rows = "".join(f"b,{i},{i / 10},{int(i in frames)}\n" for i in range(30))
+            write_text(cell.results / "scores.csv", f"video,frame,time,score\n{rows}")
+            write_events(cell.results / "events.json", [Event("b", 0, 0, frames[0], frames[-1], 1)])
+            write_json(cell.results / "done.json", {"fps": 5, "steps": 0})
+    tabulate(sweep, cells).write(tmp_path / "out")
+    assert (
+        "| gate | 87.5 ± 17.7 | 100.0 ± 0.0 | 0.0 ± 0.0 | 1 | 5.0 |\n"
+        "| quiet |  |  | 20.0 ± 14.1 | 0 | 5.0 |\n"
+        "| yard | 37.5 (1 of 2) | 0.0 (1 of 2) | 50.0 (1 of 2) | 1 | 5.0 |\n"
+        "| **mean** | 62.5 | 50.0 | 23.3 |  |  |\n"
+        "| **worst** | 37.5 | 0.0 | 50.0 |  |  |\n"
+    ) in (tmp_path / "out/results.md").read_text(encoding="utf-8")
+    lines = (tmp_path / "out/results.csv").read_text().splitlines()
+    assert "frame-difference,AUC,quiet,flagged,20.000,14.142,0,10.000,30.000" in lines
+    assert "frame-difference,AUC,(worst),auc,37.500,,1,," in lines
+
+
+@pytest.mark.slow
+def test_a_recipe_file_runs_on_every_scene_and_a_failed_one_is_counted(scenes, tmp_path):
+    write_video(scenes / "yard/train/a.mp4", [texture(32, (0, 0))])
+    write_video(scenes / "more/quiet/test/b.mp4", [texture(32, (i, 0)) for i in range(30)])
+    (tmp_path / "mine.yaml").write_text("extends: frame-difference")
+    arguments = (
+        "--data",
+        scenes,
+        "--recipe",
+        tmp_path / "mine.yaml",
+        "--size",
+        "tiny",
+        "--seed",
+        0,
+    )
+    done = run_pdiff("sweep", "scenes", *arguments, "--out", tmp_path / "out", ok=False)
+    assert "| gate | 100.0 | 100.0 | 0.0 | 1 |" in done.stdout
+    assert "| quiet |  |  | 0.0 | 0 |" in done.stdout
+    assert "| yard | failed |" in done.stdout
+    assert "| **worst** (2 of 3 scenes) | 100.0 | 100.0 | 0.0 |" in done.stdout
