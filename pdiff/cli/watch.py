@@ -80,14 +80,15 @@ def watch(
     shared, own = _regions(ignore or (), names or ())
     detector = Detector.load(model, device=device, overrides=sets or ()).ignoring(*shared)
     wanted: list[Any] = ["json-lines", *map(_parsed, sinks or ())]
-    wanted += [{"type": "webhook", "url": webhook}] if webhook else []
-    wanted += [{"type": "clip", "folder": clips}] if clips else []
+    if webhook:
+        wanted.append({"type": "webhook", "url": webhook})
+    if clips:
+        wanted.append({"type": "clip", "folder": clips})
     given = dict(zip(names, sources, strict=True)) if names else sources
     _run(Watcher(detector, given, map(_sink, wanted), ignore=own, fps=fps, settings=settings))
 
 
 def _run(watcher: "Watcher") -> None:
-
     def stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # A second one doesn't wait for the sinks.
         watcher.stop()

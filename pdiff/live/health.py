@@ -23,17 +23,17 @@ _CLEAR_SECONDS = 1.0
 
 
 class CameraFault(NamedTuple):
-    fault: Fault
+    kind: Fault
     since: float
     reason: str
 
 
 class Health:
-    """Follows one camera's working frames. `scenes` are the model's empty ones, (N, H, W, C)."""
+    """Follows one camera's working frames. `backgrounds` are the model's, (N, H, W, C)."""
 
-    def __init__(self, scenes: np.ndarray, settings: WatchSettings) -> None:
+    def __init__(self, backgrounds: np.ndarray, settings: WatchSettings) -> None:
         self._settings = settings
-        self._least = max(_COVERED_SHARE * min(map(_detail, scenes)), _LEAST_DETAIL)
+        self._least_detail = max(_COVERED_SHARE * min(map(_detail, backgrounds)), _LEAST_DETAIL)
         # An encoder turns one frozen picture into a short cycle of slightly different ones.
         self._seen: deque[int] = deque(maxlen=_PICTURES_REMEMBERED)
         self._new_at = 0.0
@@ -43,7 +43,7 @@ class Health:
         if (digest := zlib.crc32(pixels.tobytes())) not in self._seen:
             self._seen.append(digest)
             self._new_at = time
-        if _detail(pixels) < self._least:
+        if _detail(pixels) < self._least_detail:
             self._blank = self._blank[0] if self._blank else time, time
         elif self._blank and time - self._blank[1] > _CLEAR_SECONDS:
             self._blank = None
@@ -80,18 +80,19 @@ class EventPublisher:
             fields |= {"end": None, "last_frame": None}
         self._send(Notice("anomaly", change.kind, self._anomaly_id, _now(), **fields))
 
-    def health(self, symptom: CameraFault | None, time: float, reason: str | None = None) -> None:
+    def health(self, fault: CameraFault | None, time: float, reason: str | None = None) -> None:
         """Say how the source is now. `reason` is for a fault that ends with no recovery."""
-        if self.fault == (symptom.fault if symptom else None):
+        if self.fault == (fault.kind if fault else None):
             return
         if ended := self._fault:
-            self._fault, end = None, max(round(time, 3), ended.start)
-            why = f"The camera is now {symptom.fault}." if symptom else reason
+            self._fault = None
+            end = max(round(time, 3), ended.start)
+            why = f"The camera is now {fault.kind}." if fault else reason
             self._send(replace(ended, state="end", at=_now(), end=end, reason=why))
-        if symptom:
-            fault, since, why = symptom
+        if fault:
+            kind, since, why = fault
             self._fault = Notice(
-                fault, "start", self._new_id(), _now(), self._video, round(since, 3), reason=why
+                kind, "start", self._new_id(), _now(), self._video, round(since, 3), reason=why
             )
             self._send(self._fault)
 

@@ -11,8 +11,6 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from av import VideoFrame
-
 from pdiff.core.component import Component
 from pdiff.errors import PdiffError
 
@@ -22,6 +20,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 Fault = Literal["lost", "frozen", "covered"]
+
+_MOST_PICTURES = 256
+_MOST_NOTICES = 10_000
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,6 @@ class Sink(Component):
         """Nothing more will come."""
 
 
-_MOST_PICTURES = 256
-_MOST_NOTICES = 10_000
-
-
 class SinkWorker:
     """A sink and its backlog, which is bounded: what doesn't fit is counted and left out."""
 
@@ -100,7 +97,7 @@ class SinkWorker:
             self._backlog.append((partial(self.sink.send, notice), True))
             self._changed.notify_all()
 
-    def see(self, video: str, seconds: float, picture: VideoFrame) -> None:
+    def see(self, video: str, seconds: float, picture: "VideoFrame") -> None:
         with self._changed:
             if self._pictures() >= _MOST_PICTURES:
                 self._missed_pictures += 1
@@ -140,7 +137,8 @@ class SinkWorker:
             self._attempt(call, always_report=is_notice)
             with self._changed:
                 self._backlog.popleft()
-                self._notices -= is_notice
+                if is_notice:
+                    self._notices -= 1
         self._attempt(self.sink.close, always_report=True)
 
     def _attempt(self, call: Callable[[], None], *, always_report: bool) -> None:

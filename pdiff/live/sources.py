@@ -18,6 +18,11 @@ _AT_IN_SETTING = re.compile(r"(?:.*@)?([\w.-]+)(?::\d+)?[/?].*=")
 # Cameras put passwords under any name, in the query and in the path. Only these names are shown.
 _HARMLESS = {"action", "camera", "channel", "profile", "resolution", "src", "stream", "subtype"}
 _SETTING = re.compile(r"([^/?&;=]*)=([^&]*)")
+_SCHEMES = ("rtsp", "rtsps", "http", "https")
+_WEBCAM = re.compile(r"\d{1,2}|webcam:.+|/dev/video\d+|/dev/v4l/.+")
+
+Given = str | Path | int
+"""A URL, a webcam's number or device, a video file, or a folder."""
 
 
 def is_url(text: str) -> bool:
@@ -48,13 +53,6 @@ def with_login_escaped(url: str) -> str:
     return f"{parts['scheme']}{quote(unquote(login), safe=':')}@{parts['rest']}"
 
 
-_SCHEMES = ("rtsp", "rtsps", "http", "https")
-_WEBCAM = re.compile(r"\d{1,2}|webcam:.+|/dev/video\d+|/dev/v4l/.+")
-
-Given = str | Path | int
-"""A URL, a webcam's number or device, a video file, or a folder."""
-
-
 @dataclass(frozen=True)
 class LiveSource:
     """Something that FFmpeg opens, and that sends frames at its own pace."""
@@ -73,7 +71,9 @@ def find_sources(
     if isinstance(given, Mapping):
         for name, one in given.items():
             sources = find_sources(one, fps)
-            found += [replace(s, name=f"{name}/{s.name}" if sources[1:] else name) for s in sources]
+            found += [
+                replace(s, name=f"{name}/{s.name}" if len(sources) > 1 else name) for s in sources
+            ]
     else:
         texts = [str(one) for one in ([given] if isinstance(given, Given) else given)]
         live = [_live_source(text) for text in texts]

@@ -16,6 +16,9 @@ import pdiff
 if TYPE_CHECKING:
     from av import VideoFrame
 
+_FIRST_RETRY = 0.5
+_WORTH_RETRYING = (408, 429)
+
 
 class JsonLines(pdiff.Sink):
     """Writes each notice as a line of JSON, to standard output or to the end of a file."""
@@ -36,10 +39,6 @@ class JsonLines(pdiff.Sink):
             return
         with self.options.path.open("a", encoding="utf-8") as file:
             print(notice.to_json(), file=file)
-
-
-_FIRST_RETRY = 0.5
-_WORTH_RETRYING = (408, 429)
 
 
 class Webhook(pdiff.Sink):
@@ -127,21 +126,21 @@ class Clip(pdiff.Sink):
         options.folder.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=options.folder).close()  # Fail now, and not at the first alarm.
         self._recent: dict[str, deque[tuple[float, VideoFrame]]] = defaultdict(deque)
-        self._takes: dict[str, _Take] = {}
+        self._open: dict[str, _OpenClip] = {}
 
     def see(self, video: str, time: float, picture: "VideoFrame") -> None:
         recent = self._recent[video]
         recent.append((time, picture))
         while recent[0][0] < time - self.options.before - 1e-6:
             recent.popleft()
-        for event, take in list(self._takes.items()):
-            if take.video == video:
-                del self._takes[event]  # So that one which fails is not tried again.
-                if time > take.until:
-                    take.finish()
+        for event, clip in list(self._open.items()):
+            if clip.video == video:
+                del self._open[event]  # So that one which fails is not tried again.
+                if time > clip.until:
+                    clip.finish()
                 else:
-                    take.add(time, picture)
-                    self._takes[event] = take
+                    clip.add(time, picture)
+                    self._open[event] = clip
 
     def send(self, notice: pdiff.Notice) -> None:
         if notice.kind == "lost":  # No more pictures will come to finish its clips.
@@ -150,24 +149,24 @@ class Clip(pdiff.Sink):
             recent = self._recent[notice.video]
             began = recent[0][0] if recent else notice.start
             path = self.options.folder / f"{notice.id}.mp4"
-            take = _Take(path, notice.video, began, began + self.options.longest)
+            clip = _OpenClip(path, notice.video, began, began + self.options.longest)
             for time, picture in recent:
-                take.add(time, picture)
-            self._takes[notice.id] = take
-        elif notice.id in self._takes and notice.end is not None:
-            take = self._takes[notice.id]
-            take.until = min(take.until, notice.end + self.options.after)
+                clip.add(time, picture)
+            self._open[notice.id] = clip
+        elif notice.id in self._open and notice.end is not None:
+            clip = self._open[notice.id]
+            clip.until = min(clip.until, notice.end + self.options.after)
 
     def close(self) -> None:
         self._finish(None)
 
     def _finish(self, video: str | None) -> None:
         with ExitStack() as stack:
-            for event in [e for e, take in self._takes.items() if video in (None, take.video)]:
-                stack.callback(self._takes.pop(event).finish)
+            for event in [e for e, clip in self._open.items() if video in (None, clip.video)]:
+                stack.callback(self._open.pop(event).finish)
 
 
-class _Take:
+class _OpenClip:
     """A clip in the making. It gets its name only once it can be played."""
 
     def __init__(self, path: Path, video: str, began: float, until: float) -> None:

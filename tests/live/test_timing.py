@@ -1,6 +1,7 @@
 import numpy as np
 
-from pdiff.live.readers import Arrival, ArrivalClock, Break, FrameQueue, StampedClock
+from pdiff.live.connection import ArrivalClock, StampedClock
+from pdiff.live.readers import Arrival, Break, FrameQueue
 from pdiff.video.frames import Frame
 
 

@@ -22,7 +22,7 @@ from pdiff.bench import live
 from pdiff.bench.live import Camera, Tape
 from pdiff.demo.scene import film, record, walkers
 from pdiff.inference.stream import Scorer
-from pdiff.live.readers import Connection
+from pdiff.live.connection import Connection
 from pdiff.live.sources import find_sources
 from pdiff.video.reader import source_pictures
 from pdiff_plugins.sinks import Clip, Webhook
@@ -153,11 +153,11 @@ def test_falling_behind_drops_frames_and_raises_no_false_motion(detector, tmp_pa
 
 def test_a_decoder_that_falls_behind_skips_to_a_key_frame(incident_video, monkeypatch):
     tape, now, shots = Tape(incident_video), [0.0], []
-    monkeypatch.setattr("pdiff.live.readers.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("pdiff.live.connection.time", SimpleNamespace(monotonic=lambda: now[0]))
     with Camera(lambda: tape.play(100), None) as camera:
         (source,) = find_sources(camera.url)
         with closing(Connection(source, lambda: now[0], PATIENCE, max_lag=2)) as connection:
-            for shot in islice(connection.shots(), 90):
+            for shot in islice(connection.pictures(), 90):
                 shots.append(shot)
                 now[0] += 0 if shot.dropped else 0.3
     resumed = [after for before, after in pairwise(shots) if before.dropped > after.dropped]
@@ -240,7 +240,7 @@ def test_a_refusal_is_reported_without_the_url(status):
 
 SERVE = """
 import sys
-from pdiff.bench.camera import Camera, Tape
+from pdiff.bench.live import Camera, Tape
 tape = Tape(sys.argv[1])
 def play():
     yield from tape.play(len(tape))
