@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pdiff.errors import LabelError, PdiffError
 from pdiff.files import write_json
-from pdiff.tables import Table, TableWriter
+from pdiff.tables import Row, Table, TableWriter
 
 SCORES = "scores.csv"
 REGIONS = "regions.csv"
@@ -171,7 +171,7 @@ class RegionsWriter(TableWriter):
         self._write_row(video, (frame, *(f"{edge:.6g}" for edge in box), f"{score:.8g}"))
 
 
-def read_box(table: Table, row: dict[str, str]) -> list[float]:
+def read_box(table: Table, row: Row) -> list[float]:
     box = [table.number(row, column) for column in BOX_COLUMNS]
     if box[2] < box[0] or box[3] < box[1]:
         raise table.error("the box's maximum is below its minimum")

@@ -81,7 +81,7 @@ class GroundTruth:
         self.masks = masks or (dataset.masks() if dataset and not tracks else None)
         # A benchmark's labels fit its whole test set, even if only a part is being evaluated.
         others = _left_out(dataset.videos("test"), self.videos) if dataset and not labels else []
-        self._footage = Timelines([*self.videos, *others])
+        self._footage = Timelines([*self.videos, *others], data)
         self._tracks: tuple[dict[str, int], dict[str, np.ndarray]] | None = None
 
     def fit_footage(self) -> FrameLabels:

@@ -1,8 +1,9 @@
 """One video's anomalous frames, and the timeline that they are fitted to."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,14 @@ class LengthError(LabelError):
     """Labels or scores are too long or too short for a video."""
 
 
+class Location(NamedTuple):
+    """Where a video lies, to tell it from another camera's video of the same name."""
+
+    path: Path
+    root: Path
+    """The folder or file that the user gave."""
+
+
 @dataclass(frozen=True)
 class Timeline:
     """What labels are fitted to: a video's length and, where known, its times and picture size."""
@@ -26,6 +35,7 @@ class Timeline:
     frames: int
     times: np.ndarray | None = None
     size: tuple[int, int] | None = None
+    location: Location | None = None
 
 
 class Annotation(Protocol):
@@ -125,9 +135,16 @@ def counted_timeline(video: Video) -> Timeline:
 class Timelines:
     """Videos' timelines: from their headers, and counted only if the labels disagree."""
 
-    def __init__(self, videos: Iterable[Video]) -> None:
+    def __init__(self, videos: Iterable[Video], root: Path | None = None) -> None:
         self._uncounted = list(videos)
-        self.known = {video.name: stated_timeline(video) for video in self._uncounted}
+        self._root = root
+        self.known: dict[str, Timeline] = {}
+        for video in self._uncounted:
+            self._keep(video, stated_timeline(video))
+
+    def _keep(self, video: Video, timeline: Timeline) -> None:
+        location = Location(video.path, self._root or video.path)
+        self.known[video.name] = replace(timeline, location=location)
 
     def check(self, use: Callable[[Mapping[str, Timeline]], T]) -> T:
         """Call `use`. If it objects to a length, count the frames and let it try again."""
@@ -136,5 +153,5 @@ class Timelines:
         except LengthError:
             while self._uncounted:
                 video = self._uncounted.pop()
-                self.known[video.name] = counted_timeline(video)
+                self._keep(video, counted_timeline(video))
         return use(self.known)

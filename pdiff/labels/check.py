@@ -9,7 +9,7 @@ import numpy as np
 
 from pdiff.console import counted, duration, progress
 from pdiff.errors import PdiffError
-from pdiff.labels.annotations import Timeline
+from pdiff.labels.annotations import Location, Timeline
 from pdiff.labels.formats import read_labels
 from pdiff.labels.regions import tracks_from_masks
 from pdiff.video.datasets import Dataset, dataset_at, find_videos
@@ -21,6 +21,7 @@ class Check:
     """After construction, `lines` describe the data, and `problems` list what is wrong."""
 
     def __init__(self, path: Path, labels: Path | None = None, fps: float | None = None) -> None:
+        self._root = path
         self.lines: list[str] = []
         self.problems: list[str] = []
         self.failed = False
@@ -76,7 +77,8 @@ class Check:
             source.note(f"its size changes to {width}x{height} at frame {index}.", damage=False)
         self.problems += source.problems
         self.failed |= source.damaged
-        return Timeline(len(times), np.array(times) if source.fps else None, next(iter(first_at)))
+        timed = np.array(times) if source.fps else None
+        return Timeline(len(times), timed, next(iter(first_at)), Location(video.path, self._root))
 
     def _labels(
         self, file: Path | None, dataset: Dataset | None, timelines: dict[str, Timeline]

@@ -2,21 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from pdiff.errors import LabelError
-from pdiff.labels.annotations import Annotation, FrameMask, Intervals, Periods
+from pdiff.labels.annotations import Annotation, FrameMask, Intervals
+from pdiff.labels.intervals_csv import read_interval_csv
 from pdiff.labels.matching import JoinedLabels, Labels, NamedLabels, OrderedLabels
-from pdiff.tables import Table
 
 AVENUE_ENDING = "_label.mat"
 _UBNORMAL_ENDING = "_tracks.txt"
 
-_IN_FRAMES = ("video", "first_frame", "last_frame")
-_IN_TIME = ("video", "start", "end")
-_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)")
 _NAME_AND_FRAMES = re.compile(r"(?P<name>.+?)(?P<frames>(\s+-?\d+\s+-?\d+)+)")
 _NAME_AND_CLASS = re.compile(r"(?P<name>\S+)\s+[A-Za-z]+")
 
@@ -38,41 +36,17 @@ def read_labels(path: str | Path) -> Labels:
             return OrderedLabels(path, [_starts_and_ends(path, cell) for cell in cells])
         case ".npy":
             return JoinedLabels(path, _flags(path))
-        case ".txt" if not _has_csv_header(path):
+        case ".txt" if _is_annotation_list(path):
             return _annotation_list(path)
     return read_interval_csv(path)
 
 
-def read_interval_csv(path: Path) -> NamedLabels:
-    table = Table(path, _IN_FRAMES, _IN_TIME)
-    return NamedLabels(path, [(table.name(row), _interval(table, row)) for row in table])
-
-
-def _interval(table: Table, row: dict[str, str]) -> Annotation:
-    _, opening, closing = table.layout
-    if not (row[opening] + row[closing]).strip():
-        return Intervals()
-    in_frames = table.layout == _IN_FRAMES
-    start, end = (
-        table.frame(row, column) if in_frames else _seconds(table, row, column)
-        for column in (opening, closing)
-    )
-    if not 0 <= start <= end:
-        raise table.error(f"it runs from {row[opening]} to {row[closing]}")
-    return Intervals([(int(start), int(end))]) if in_frames else Periods([(start, end)])
-
-
-def _seconds(table: Table, row: dict[str, str], column: str) -> float:
-    """From seconds, m:ss or h:mm:ss."""
-    if clock := _CLOCK.fullmatch(row[column].strip()):
-        hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
-        return 3600 * hours + 60 * minutes + seconds
-    return table.number(row, column)
-
-
-def _has_csv_header(path: Path) -> bool:
-    opening = "\n".join(_text(path)[:30])
-    return re.search(r"\bvideo\b", opening, re.IGNORECASE) is not None
+def _is_annotation_list(path: Path) -> bool:
+    """As against a CSV that was saved as text."""
+    opening = [line for _, line in islice(_lines(path), 30)]
+    if any(re.search(r"\bvideo\b", line, re.IGNORECASE) for line in opening):
+        return False
+    return not opening or _NAME_AND_FRAMES.fullmatch(opening[0]) is not None
 
 
 def _folder(folder: Path) -> Labels:
@@ -185,12 +159,9 @@ def load_cells(path: Path, variable: str) -> list[np.ndarray]:
     return list(cells.ravel() if cells.dtype == object else cells.reshape(-1, *cells.shape[-2:]))
 
 
-def _text(path: Path) -> list[str]:
-    return path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-
-
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that has content, after its place for messages."""
-    for number, line in enumerate(_text(path), 1):
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    for number, line in enumerate(text.splitlines(), 1):
         if line.strip():
             yield f"{path}, line {number}", line.strip()

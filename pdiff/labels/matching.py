@@ -1,5 +1,6 @@
 """Fitting a label file to videos: by name, by order, or end to end."""
 
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -7,30 +8,41 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
 from pdiff.console import counted
 from pdiff.errors import LabelError, suggest
-from pdiff.labels.annotations import Annotation, LengthError, Timeline
-from pdiff.video.listing import VIDEO_SUFFIXES, natural_key
+from pdiff.labels.annotations import Annotation, LengthError, Location, Timeline
+from pdiff.video.listing import VIDEO_SUFFIXES, absolute, natural_key
 
 T = TypeVar("T")
+
+_BACKSLASH = re.compile(r"\\(?!x[89a-f][0-9a-f])")
+"""Windows' separator. In `caf\\xe9` it stands for a byte of a name that isn't UTF-8."""
 
 
 class VideoNames:
     """Finds the video that a name means.
 
-    It ignores case, extensions, leading folders, and the leading zeros that spreadsheets drop.
+    It ignores case, extensions, and the leading zeros that spreadsheets drop. It ignores leading
+    folders too, unless `locations` shows them to be those of other footage.
     """
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(
+        self, names: Iterable[str], locations: Mapping[str, Location] | None = None
+    ) -> None:
+        self._locations = locations or {}
         self._parts = {name: _parts(name) for name in names}
         self._by_stem = defaultdict(list)
         for name, parts in self._parts.items():
             self._by_stem[parts[-1]].append(name)
         self._folders: dict[str, tuple[str, ...]] = {}
+
+    @classmethod
+    def of(cls, videos: Mapping[str, Timeline]) -> Self:
+        return cls(videos, {name: line.location for name, line in videos.items() if line.location})
 
     def find(self, given: str) -> str | None:
         """The video meant, or None. A name that fits several is an error."""
@@ -42,6 +54,12 @@ class VideoNames:
             raise LabelError(f"'{given}' could be {' or '.join(map(repr, alike[:3]))}. Say which.")
         if not alike:
             return None
+        location = self._locations.get(alike[0])
+        if location and _lies_elsewhere(parts[:-1], location):
+            raise LabelError(
+                f"'{given}' is not in the same folder as {location.path}, so it may be another "
+                "camera's. Remove its rows or, if it is that video, its folders."
+            )
         # cam1/clip and cam2/clip can't both be our one clip.
         if len(parts) > 1 and not _agree(parts, other := self._folders.setdefault(alike[0], parts)):
             raise LabelError(f"both '{given}' and '{'/'.join(other)}' could be '{alike[0]}'.")
@@ -73,10 +91,34 @@ def some(names: list[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:3]) + more
 
 
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
 def _parts(name: str) -> tuple[str, ...]:
-    path = PurePosixPath(unicodedata.normalize("NFC", name).strip().casefold().replace("\\", "/"))
+    path = PurePosixPath(_BACKSLASH.sub("/", _plain(name).lstrip("'")))
     stem = path.stem if path.suffix in VIDEO_SUFFIXES else path.name
-    return (*path.parent.parts, stem.lstrip("0") if stem.isdecimal() else stem)
+    folders = [folder for folder in path.parent.parts if folder not in ("/", "..")]
+    return (*folders, stem.lstrip("0") if stem.isdecimal() else stem)
+
+
+def _lies_elsewhere(folders: Sequence[str], location: Location) -> bool:
+    """Whether a label's folders lead to another branch of the video's tree.
+
+    Folders that have nothing to do with it are where the footage lay when it was labelled.
+    """
+    root = absolute(location.root)
+    pairs = list(zip(reversed(folders), absolute(location.path).parents, strict=False))
+    for depth, (given, actual) in enumerate(pairs):
+        name = _plain(actual.name)
+        if given == name:
+            continue
+        is_inside_root = root in actual.parents
+        is_numbered_alike = re.sub(r"\d+", "0", given) == re.sub(r"\d+", "0", name)
+        shares_a_parent = any(above == _plain(real.name) for above, real in pairs[depth + 1 :])
+        has_that_sibling = any(_plain(other.name) == given for other in actual.parent.glob("*/"))
+        return is_inside_root or is_numbered_alike or shares_a_parent or has_that_sibling
+    return False
 
 
 def _agree(a: tuple[str, ...], b: tuple[str, ...]) -> bool:
@@ -117,7 +159,7 @@ class NamedLabels(Labels):
     """Whether the format lists normal videos too, which makes an unlisted video a mistake."""
 
     def _fit(self, videos: dict[str, Timeline]) -> dict[str, np.ndarray]:
-        names = VideoNames(videos)
+        names = VideoNames.of(videos)
         masks: dict[str, np.ndarray] = {}
         for given, annotation in self.entries:
             name = names.require(given)

@@ -4,6 +4,7 @@ A video's tracks are an array with rows of (track, frame, x_min, y_min, x_max, y
 """
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
@@ -23,6 +24,8 @@ from pdiff.video.preprocess import Picture, to_luma, to_rgb
 from pdiff.video.source import Video
 
 _TRACK_COLUMNS = ("track", "frame", *BOX_COLUMNS)
+_NOTES = re.compile(r"read_?me|licen[cs]e", re.IGNORECASE)
+_SHANGHAITECH_CLIP = re.compile(r"\d\d_\d{3,4}")
 _HALF = 127
 _LUMA_OF_HALF_BLUE = 14  # The darkest that a colour with a channel above half can be.
 
@@ -40,21 +43,30 @@ def read_tracks(path: Path, videos: Mapping[str, Timeline]) -> dict[str, np.ndar
     files = [path]
     if path.is_dir():
         files = [file for file in entries(path) if file.suffix.lower() in (".csv", ".txt")]
-    names = VideoNames(videos)
+    notes = [file for file in files if file != path and _NOTES.fullmatch(file.stem)]
+    names = VideoNames.of(videos)
     rows = defaultdict(list)
     ids: dict[str, int] = {}
     for file in files:
+        if file in notes:
+            continue
         table = Table(file, _TRACK_COLUMNS, header_optional=True)
         own = next(iter(videos)) if file == path and len(videos) == 1 else file.stem
+        # The AED repository's boxes include their last pixel. Its files are known by having no
+        # header, and by their readme or ShanghaiTech's names.
+        is_aed = not table.header_line and (notes or _SHANGHAITECH_CLIP.fullmatch(file.stem))
         for row in table:
-            frame, box = table.frame(row, "frame"), read_box(table, row)
+            frame = table.frame(row, "frame")
+            left, top, right, bottom = read_box(table, row)
+            if is_aed:
+                right, bottom = right + 1, bottom + 1
             given = table.name(row) if "video" in row else own
             with blaming(file):
                 name = names.require(given)
             if frame >= videos[name].frames:
                 raise table.error(f"'{name}' has no frame {frame}. Frames count from 0")
             track = ids.setdefault(table.name(row, "track"), len(ids))
-            rows[name].append((track, frame, *box))
+            rows[name].append((track, frame, left, top, right, bottom))
     return {name: np.array(regions) for name, regions in rows.items()}
 
 

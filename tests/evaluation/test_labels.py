@@ -27,6 +27,16 @@ def fit(tmp_path, text, name="labels.csv", videos=VIDEOS):
         "video\tstart\tend\nclips\\01.avi\t0.5\t1.5\nCafé\t3\t6\n",
         "video;start;end\n01;0,5;1,5\nCafé;3,0;5,9\n",
         "video,start,end\n01,0:00:00.5,0:01.5\nCafé,00:03,0:00:05\nCafé,4,6\n",
+        "File name,Start (s),End (s)\n01,0.5s,1.5 sec\nCafé,3 S,0m6s\n",
+        "clip,start_time,endTime\n01,500ms,1s 500ms\nCafé,0.05 min,6 seconds\n",
+        "video,Start [ms],End [ms]\n01,500,1500\nCafé,3000,6s\n",
+        "video,From (mm:ss),To (mm:ss)\n01,0:00.5,0:01.5\nCafé,0:03,0:06\n",
+        "video,file,Start frame,End frame\n01,a,5,15\nCafé,b,30,59\n",
+        "video,first_frame,last_frame,start,end\n01,5,15,,\nCafé,,,3,6\n",
+        '"Note, if any",video,start,end\n"a man,\nand a dog",01,.5,1.5\n"big" van,Café,3,6\n',
+        "video,start,end,label\n01,.5,1.5,anomaly\n01,2,3,Normal\nCafé,3,6,van\nCafé,0,1,0\n",
+        "video,start,end,Normal?\n01,.5,1.5,no\n01,2,3,yes\nCafé,3,6,\n",
+        "video,start,end,type\n01,.5,1.5,runs\n01,2,3,false alarm\nCafé,3,6,not normal\n",
     ],
 )
 def test_a_spreadsheets_csv_gives_the_clean_result(tmp_path, text):
@@ -52,6 +62,52 @@ def test_a_spreadsheets_csv_gives_the_clean_result(tmp_path, text):
 def test_bad_rows_are_refused_with_the_file_and_cause(tmp_path, rows, message):
     with pytest.raises(LabelError, match=rf"labels\.csv.*{message}"):
         fit(tmp_path, f"video,first_frame,last_frame\n{rows}\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('video,start,end,note\n01,0,1,ok\n01,1,2,"runs\n01,3,4,bike\n', "line 3: a quote"),
+        ('video,start,end,note\n01,1,2,"\n01,3,4,"\n01,5,6,cart\n', "line 2: a quote"),
+        ("01,1,2\nvideo,start,end\nwest/gate,1,2\n", "line 1: this row is above the header"),
+        ("video,start,end,first_frame\n01,,,5\n", "line 2: it gives first_frame"),
+        ("video,start,end,label\n01,,,anomaly\n", "line 2: it marks an anomaly"),
+        ("video,start,end,note\n01,1,2,normal\n", "line 2: note is 'normal'"),
+        ("video,start,end,class\n01,1,2,0\n", "line 2: class is '0'"),
+        ("video,start,end,anomaly,type\n01,1,2,1,normal\n", "line 2: one column calls it"),
+        ("video,start,end\n01,1:05 PM,1:06 PM\n", "line 2: start is '1:05 PM'"),
+        ("video;start;end\n01;0,5;1.043\n", "line 2: the mark in end '1.043'"),
+        ("video,start (hh:mm),end (hh:mm)\n01,0:01,0:02\n", "needs a header"),
+    ],
+)
+def test_a_row_that_would_be_dropped_or_misread_is_refused(tmp_path, text, message):
+    with pytest.raises(LabelError, match=message):
+        fit(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("data", "given", "is_same"),
+    [
+        ("nvr", "05-01/front/05.30.mp4", True),
+        ("nvr", r"D:\export\05-01\Front\05.30.mp4", True),
+        ("nvr", "05-01/back/05.30.mp4", False),
+        ("nvr", "back/05.30", False),
+        ("nvr/05-01/front", "clips/05.30.avi", True),
+        ("nvr/05-01/front", "05-01/back/05.30", False),
+        ("nvr/05-01/front", "05-02/front/05.30", False),
+        ("nvr/05-01/front", "side/05.30", False),
+    ],
+)
+def test_a_label_for_another_cameras_video_is_refused(tmp_path, data, given, is_same):
+    write_video(tmp_path / "nvr/05-01/front/05.30.mp4", numbered_frames(10))
+    (tmp_path / "nvr/05-01/side").mkdir()
+    (tmp_path / "labels.csv").write_text(f"video,first_frame,last_frame\n{given},2,4\n")
+    truth = GroundTruth(tmp_path / "labels.csv", tmp_path / data)
+    if is_same:
+        assert [runs_of(flags) for flags in truth.fit_footage().anomalous.values()] == [[(2, 4)]]
+    else:
+        with pytest.raises(LabelError, match="another camera"):
+            truth.fit_footage()
 
 
 def test_frames_given_as_seconds_and_a_missing_header_are_refused(tmp_path):

@@ -122,3 +122,9 @@ def test_track_files_with_a_video_column_or_named_after_their_video(tmp_path):
     for name in ("each", "all.csv"):
         tracks = read_tracks(tmp_path / name, {"a": Timeline(4), "b": Timeline(4)})
         assert {video: rows.tolist() for video, rows in tracks.items()} == {"b": TRACKS}
+
+
+def test_the_aed_repositorys_boxes_include_their_last_pixel(tmp_path):
+    (tmp_path / "readme.txt").write_text("Each line is a track, a frame and a box.")
+    (tmp_path / "01_0014.txt").write_text("0,1,0,0,9,9\n0,2,0,0,9,9\n0,3,0,0,9,9\n1,3,20,0,29,9")
+    assert read_tracks(tmp_path, {"01_0014": Timeline(4)})["01_0014"].tolist() == TRACKS

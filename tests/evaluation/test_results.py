@@ -6,11 +6,11 @@ import pytest
 from pdiff import LabelError
 from pdiff.results import Event, ScoresWriter, read_events, read_scores, write_events
 
-RISKY = ["=1+1", "+a", "-a", "@a", "01", "1e5", "2024-03-01", "MARCH1", "true", "'a", " a", "a "]
-PLAIN = ["Test001", "01_0014", 'a,"b"', "café/日本"]
+RISKY = ["=1+1", "+a", "-a", "@a", " =a", "\t@b"]
+PLAIN = ["Test001", "01", "1e5", "2024-03-01", "MARCH1", "true", "'s gate", 'a,"b"', "café/日本"]
 
 
-def test_names_stay_text_in_a_spreadsheet_and_come_back_unchanged(tmp_path):
+def test_only_formulas_are_escaped_and_names_come_back_unchanged(tmp_path):
     path = tmp_path / "scores.csv"
     with ScoresWriter(path) as writer:
         for name in RISKY + PLAIN:
@@ -18,6 +18,11 @@ def test_names_stay_text_in_a_spreadsheet_and_come_back_unchanged(tmp_path):
     cells = [row[0] for row in csv.reader(path.read_text("utf-8").splitlines())]
     assert cells[1:] == [f"'{name}" for name in RISKY] + PLAIN
     assert list(read_scores(path)) == RISKY + PLAIN
+
+
+def test_the_first_releases_escaped_numbers_are_read(tmp_path):
+    (tmp_path / "s.csv").write_text("video,frame,score\n'01,0,1\n'2024-03-01,0,1\n")
+    assert list(read_scores(tmp_path / "s.csv")) == ["01", "2024-03-01"]
 
 
 def test_rows_scored_before_a_failure_are_kept(tmp_path):
