@@ -1,5 +1,6 @@
 """Writing files safely: one run to a folder, and after a crash the old content or the new."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 from pdiff.errors import PdiffError
 
 LOCK = ".lock"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -38,11 +40,11 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Name the path in an OSError that names none, as that of a full disk doesn't."""
+    """Name the path in the error of a full disk, which names none."""
     try:
         yield
     except OSError as error:
-        if error.errno is None or error.filename is not None:
+        if error.errno not in _NO_ROOM or error.filename is not None:
             raise
         raise OSError(error.errno, error.strerror, str(path)) from error
 

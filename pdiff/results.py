@@ -1,7 +1,6 @@
 """The files that scoring writes and evaluation reads."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from pdiff.errors import LabelError, PdiffError
+from pdiff.errors import LabelError
 from pdiff.files import write_json
 from pdiff.tables import Row, Table, TableWriter
 
@@ -18,45 +17,25 @@ SCORES = "scores.csv"
 REGIONS = "regions.csv"
 EVENTS = "events.json"
 METRICS = "metrics.json"
+ROC = "roc.png"
 PAGE = "report.html"
 
 BOX_COLUMNS = ("x_min", "y_min", "x_max", "y_max")
 _REGION_COLUMNS = ("video", "frame", *BOX_COLUMNS, "score")
 _MAX_FRAMES = 100_000_000  # Over a month at 30 fps: a larger number is not a frame's.
 
-_OPENINGS = {
-    SCORES: rb"video,frame,time,score,raw",
-    REGIONS: rb"video,frame,x_min,y_min,x_max,y_max,score",
-    EVENTS: rb'\[(\]|\s*\{\s*"video":.*"first_frame")',
-    METRICS: rb'\{\s*"protocol":.*"micro_auc"',
-    PAGE: rb".*<title>Anomaly report</title>",
-}
-_OPENING_BYTES = 4096
+VIDEOS_A_PAGE = 40
+"""How many videos' timelines an evaluation draws in one picture."""
 
 
-def is_ours(path: Path) -> bool:
-    """Whether a file with one of our names begins as pdiff would have written it."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        opening = file.read(_OPENING_BYTES)
-    return not opening or re.match(_OPENINGS[path.name], opening, re.DOTALL) is not None
+def timeline_pages(videos: int) -> list[str]:
+    pages = range(2, math.ceil(videos / VIDEOS_A_PAGE) + 1)
+    return ["timelines.png", *(f"timelines-{page}.png" for page in pages)]
 
 
-def require_replaceable(out: Path, names: Iterable[str]) -> None:
-    if out.is_file():
-        raise PdiffError(f"{out} is a file. Results need a folder, so choose another --out.")
-    for path in (out / name for name in names):
-        if path.exists() and not is_ours(path):
-            raise PdiffError(f"{path} is not as pdiff wrote it. Move it, or choose another --out.")
-
-
-def remove_evaluation(out: Path) -> None:
-    """Another tool's metrics.json stays."""
-    if is_ours(out / METRICS):
-        for pattern in ("roc.png", "timelines.png", "timelines-[0-9]*.png", METRICS):
-            for path in out.glob(pattern):
-                path.unlink()
+def evaluation_files(videos: int) -> list[str]:
+    """What an evaluation of so many videos writes."""
+    return [METRICS, ROC, *timeline_pages(videos)]
 
 
 @dataclass(frozen=True)

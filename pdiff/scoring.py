@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,12 @@ import numpy as np
 from pdiff.console import progress
 from pdiff.distributed import is_main_process, launched_count, require_shared, together
 from pdiff.errors import FootageError
+from pdiff.files import writing_to
 from pdiff.inference.detector import Detector
 from pdiff.inference.events import Change, Region, find_regions
-from pdiff.inference.recorders import HeatWriter, MakeRecorder, remove_heat
-from pdiff.report.page import make_files_folder, remove_report, write_page
+from pdiff.inference.recorders import HeatWriter, MakeRecorder, heat_path
+from pdiff.manifest import drafting
+from pdiff.report.page import FILES, METRICS_SCRIPT, make_files_folder, write_page
 from pdiff.report.preview import Preview
 from pdiff.results import (
     EVENTS,
@@ -25,8 +28,6 @@ from pdiff.results import (
     Event,
     RegionsWriter,
     ScoresWriter,
-    remove_evaluation,
-    require_replaceable,
     write_events,
 )
 from pdiff.video.frames import Frame
@@ -35,6 +36,11 @@ from pdiff.video.reader import FrameReader
 from pdiff.video.source import Video, stated_frames
 
 logger = logging.getLogger(__name__)
+
+UNFINISHED = "pdiff-unfinished"
+"""Where a run writes until it ends, so that stopping it costs none of the earlier results."""
+_MAPS = "maps"
+_REASONS_SHOWN = 10
 
 
 @dataclass
@@ -184,9 +190,6 @@ def _join_tables(parts: Sequence[Path], whole: Path) -> None:
                 shutil.copyfileobj(table, joined)
 
 
-_REASONS_SHOWN = 10
-
-
 def require_any_usable(detector: Detector, videos: Sequence[Video]) -> None:
     """Read the start of each video, until one suits the model."""
     detector.require_scales()
@@ -196,8 +199,10 @@ def require_any_usable(detector: Detector, videos: Sequence[Video]) -> None:
             return _vet(detector, video)
         except FootageError as error:
             reasons.append(str(error))
-    more = [f"And {len(reasons) - _REASONS_SHOWN:,} more."] * (len(reasons) > _REASONS_SHOWN)
-    raise FootageError("\n".join([*reasons[:_REASONS_SHOWN], *more, "Nothing was scored."]))
+    lines = reasons[:_REASONS_SHOWN]
+    if len(reasons) > _REASONS_SHOWN:
+        lines.append(f"And {len(reasons) - _REASONS_SHOWN:,} more.")
+    raise FootageError("\n".join([*lines, "Nothing was scored."]))
 
 
 def _vet(detector: Detector, video: Video) -> None:
@@ -212,9 +217,6 @@ def _vet(detector: Detector, video: Video) -> None:
         detector.ignored.mask(reader.size)
 
 
-_MAPS = "maps"
-
-
 def score_and_report(
     detector: Detector,
     videos: Sequence[Video],
@@ -226,22 +228,28 @@ def score_and_report(
     maps: bool = False,
 ) -> Outcome:
     """Write what `pdiff score` writes. `labels` has a flag for each frame of each video."""
-    out, several = Path(out), launched_count() > 1
-    with together():  # A mistake must not cost the earlier results.
-        require_replaceable(out, [SCORES, REGIONS, EVENTS, *[PAGE] * report])
-        require_any_usable(detector, videos)
-    with together():
-        if is_main_process():
-            remove_report(out)
-            remove_heat(out / _MAPS)
-            remove_evaluation(out)
-    recorders: list[MakeRecorder] = [partial(HeatWriter, out / _MAPS)] if maps else []
+    out = Path(out)
+    names = [SCORES, REGIONS, EVENTS]
     if report:
-        recorders.append(partial(Preview, make_files_folder(out), detector.threshold, labels))
-    outcome = (score_across_processes if several else score_videos)(
-        detector, videos, out, recorders
-    )
-    if report and outcome.is_main:
-        names = (video.name for video in videos)
-        outcome.page = write_page(out, names, model=model_name, threshold=detector.threshold)
+        names += [PAGE, f"{FILES}/{METRICS_SCRIPT}"]
+    if maps:
+        names += [heat_path(Path(_MAPS), video.name).as_posix() for video in videos]
+    with ExitStack() as stack:
+        with together():
+            require_any_usable(detector, videos)
+            if is_main_process():
+                stack.enter_context(drafting(out, names, outdates=lambda _: True, draft=UNFINISHED))
+        draft = out / UNFINISHED
+        recorders: list[MakeRecorder] = []
+        if maps:
+            recorders.append(partial(HeatWriter, draft / _MAPS))
+        if report:
+            recorders.append(partial(Preview, make_files_folder(draft), detector.threshold, labels))
+        score = score_across_processes if launched_count() > 1 else score_videos
+        with writing_to(draft):
+            outcome = score(detector, videos, draft, recorders)
+        if report and outcome.is_main:
+            shown = (video.name for video in videos)
+            write_page(draft, shown, model=model_name, threshold=detector.threshold)
+            outcome.page = out / PAGE
     return outcome

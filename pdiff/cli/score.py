@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -128,40 +129,45 @@ def evaluate(
     if scores and ignore:
         raise PdiffError("--ignore changes scores as they are made, so it needs MODEL.")
 
+    from pdiff.distributed import is_main_process
     from pdiff.evaluation.evaluate import evaluate_against
     from pdiff.evaluation.present import summarise
     from pdiff.evaluation.protocols import find_protocol
     from pdiff.evaluation.truth import GroundTruth
-    from pdiff.results import METRICS, SCORES, require_replaceable
+    from pdiff.files import locked
+    from pdiff.manifest import require_replaceable
+    from pdiff.results import SCORES, evaluation_files
 
     find_protocol(protocol)
-    require_replaceable(out, [METRICS])
     truth = GroundTruth(labels, data, masks=masks, tracks=tracks, fps=fps)
-    ok = True
-    if model:
-        flags = truth.fit_footage().anomalous  # Before hours go into scoring.
-        outcome = score_into(
-            model,
-            truth.videos,
-            out,
-            overrides=sets or (),
-            device=device,
-            ignore=ignore or (),
-            report=report,
-            labels=flags,
+    require_replaceable(out, evaluation_files(len(truth.videos)))
+    outcome = None
+    with ExitStack() as stack:
+        if model:
+            flags = truth.fit_footage().anomalous  # Before hours go into scoring.
+            if is_main_process():
+                stack.enter_context(locked(out))
+            outcome = score_into(
+                model,
+                truth.videos,
+                out,
+                overrides=sets or (),
+                device=device,
+                ignore=ignore or (),
+                report=report,
+                labels=flags,
+            )
+            if not outcome.is_main:
+                return  # The main process gives the exit status, once it has written everything.
+            allow_gaps = True  # Our own scorer leaves a gap only where the footage has one.
+        metrics = evaluate_against(
+            scores or out / SCORES, truth, protocol, out=out, allow_gaps=allow_gaps
         )
-        if not outcome.is_main:
-            return  # The main process gives the exit status, once it has written everything.
-        # Our own scorer leaves a gap only where the footage has one.
-        ok, allow_gaps = outcome.ok, True
-    metrics = evaluate_against(
-        scores or out / SCORES, truth, protocol, out=out, allow_gaps=allow_gaps
-    )
-    print(summarise(metrics))
-    print(f"Written    metrics.json, roc.png and timelines.png in {out}")
-    if model and outcome.page:
-        from pdiff.report.page import show_metrics
+        print(summarise(metrics))
+        print(f"Written    metrics.json, roc.png and timelines.png in {out}")
+        if outcome and outcome.page:
+            from pdiff.report.page import show_metrics
 
-        print(f"Report     {show_metrics(out, metrics)}")
-    if not ok:
+            print(f"Report     {show_metrics(out, metrics)}")
+    if outcome and not outcome.ok:
         raise Exit(1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,20 +14,21 @@ from pdiff.errors import LabelError
 from pdiff.evaluation.metrics import FrameMetrics, RegionMetrics, bootstrap, event_metrics
 from pdiff.evaluation.protocols import find_protocol
 from pdiff.evaluation.truth import GroundTruth
-from pdiff.files import write_json
+from pdiff.files import locked, write_json
 from pdiff.labels.matching import VideoNames, blaming
+from pdiff.manifest import drafting, read_manifest
 from pdiff.results import (
     EVENTS,
     METRICS,
     REGIONS,
+    ROC,
     SCORES,
     Event,
     VideoScores,
-    is_ours,
+    evaluation_files,
     read_events,
     read_regions,
     read_scores,
-    require_replaceable,
 )
 
 Scores = str | Path | Mapping[str, ArrayLike]
@@ -110,10 +112,12 @@ class Evaluator:
     def write(self, metrics: dict[str, Any], out: Path) -> None:
         from pdiff.evaluation.plots import plot_roc, plot_timelines
 
-        write_json(out / METRICS, metrics)
         title = f"Micro AUC {metrics['micro_auc']:.4f} ({self._name} protocol)"
-        plot_roc(out / "roc.png", *self.frames.roc, title)
-        plot_timelines(out, self._scores, self._anomalous)
+        names = evaluation_files(len(self._anomalous))
+        with drafting(out, names, outdates=lambda name: name.startswith("timelines-")) as draft:
+            write_json(draft / METRICS, metrics)
+            plot_roc(draft / ROC, *self.frames.roc, title)
+            plot_timelines(draft, self._scores, self._anomalous)
 
     def _constant(self) -> dict[str, float | None]:
         """What a score that knows nothing gets on the same frames, under the same protocol."""
@@ -176,19 +180,20 @@ def evaluate(
 def evaluate_against(
     scores: Scores, truth: GroundTruth, protocol: str, *, out: Path | None, allow_gaps: bool
 ) -> dict[str, Any]:
-    if out is not None:
-        require_replaceable(out, [METRICS])
-        _require_same_run(scores, out)
     # A CSV of another name may share a folder with regions and events that are not its own.
     beside = None
     if not isinstance(scores, Mapping) and Path(scores).name == SCORES:
         beside = Path(scores).parent
     if truth.asked_for and not (beside and (beside / REGIONS).exists()):
         raise LabelError("Masks and tracks need a regions.csv beside a file named scores.csv.")
-    evaluator = Evaluator(_load(scores), truth, protocol, allow_gaps=allow_gaps)
-    metrics = evaluator.metrics(beside)
-    if out is not None:
-        evaluator.write(metrics, out)
+    with ExitStack() as stack:
+        if out is not None and out.exists():
+            stack.enter_context(locked(out))  # Its scores must not change while they are judged.
+            _require_same_run(scores, out)
+        evaluator = Evaluator(_load(scores), truth, protocol, allow_gaps=allow_gaps)
+        metrics = evaluator.metrics(beside)
+        if out is not None:
+            evaluator.write(metrics, out)
     return metrics
 
 
@@ -244,7 +249,9 @@ def _check_rows(listed: Mapping[str, np.ndarray]) -> None:
 def _require_same_run(scores: Scores, out: Path) -> None:
     """Metrics beside a run's scores and report would pass for that run's."""
     own = out / SCORES
-    if is_ours(own) and (isinstance(scores, Mapping) or Path(scores).resolve() != own.resolve()):
+    if not own.exists() or SCORES not in read_manifest(out):
+        return
+    if isinstance(scores, Mapping) or Path(scores).resolve() != own.resolve():
         raise LabelError(f"{out} holds the results of other scores. Choose another --out.")
 
 

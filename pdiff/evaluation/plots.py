@@ -8,9 +8,9 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from pdiff.labels.annotations import runs_of
+from pdiff.results import VIDEOS_A_PAGE, timeline_pages
 
 _LINE, _LABELLED = "#1f4e8c", "#f6c9c4"
-_VIDEOS_A_PAGE = 40
 _ROW_INCHES, _TITLE_INCHES = 0.55, 0.45
 
 
@@ -27,17 +27,15 @@ def plot_timelines(
     folder: Path, scores: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray]
 ) -> None:
     """A strip a video, all on one scale: `timelines.png`, then `timelines-2.png` and so on."""
-    for stale in folder.glob("timelines-[0-9]*.png"):
-        stale.unlink()
     joined = np.concatenate(list(scores.values()))
     low, high = np.nanmin(joined), np.nanmax(joined)
     names = list(labels)
-    for page, first in enumerate(range(0, len(names), _VIDEOS_A_PAGE), 1):
-        shown = names[first : first + _VIDEOS_A_PAGE]
+    for page, file in enumerate(timeline_pages(len(names))):
+        shown = names[page * VIDEOS_A_PAGE : (page + 1) * VIDEOS_A_PAGE]
         heights = {name: (scores[name] - low) / (high - low or 1) for name in shown}
         title = f"Scores from {low:.3g} to {high:.3g}. Labelled anomalies are shaded."
-        file = folder / ("timelines.png" if page == 1 else f"timelines-{page}.png")
-        _page(heights, labels, title).savefig(file, dpi=90, pil_kwargs={"compress_level": 1})
+        figure = _page(heights, labels, title)
+        figure.savefig(folder / file, dpi=90, pil_kwargs={"compress_level": 1})
 
 
 def _page(

@@ -1,11 +1,12 @@
 """What a scoring job can keep of a video besides its tables, such as its anomaly maps."""
 
+import re
 from collections.abc import Callable
-from contextlib import suppress
+from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
 from urllib.parse import quote
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
@@ -35,11 +36,16 @@ class Recorder:
 MakeRecorder = Callable[[FrameReader], Recorder]
 
 
-_SIGNATURE = b"pdiff heat maps"
+_UNSAFE_IN_A_FILE_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
+_LONGEST_STEM = 251  # Bytes, which with ".npz" is what file systems allow.
 
 
 def heat_path(folder: Path, video: str) -> Path:
-    return folder / f"{quote(video, safe=' ', errors='surrogateescape')}.npz"
+    """Named after the video. A name that is too long is cut, and ends with its hash."""
+    stem = _UNSAFE_IN_A_FILE_NAME.sub(lambda found: quote(found[0], safe=""), video)
+    if len(encoded := stem.encode()) > _LONGEST_STEM:
+        stem = f"{encoded[:200].decode(errors='ignore')}-{sha256(encoded).hexdigest()[:16]}"
+    return folder / f"{stem}.npz"
 
 
 class HeatWriter(Recorder):
@@ -49,7 +55,6 @@ class HeatWriter(Recorder):
         folder.mkdir(parents=True, exist_ok=True)
         path = heat_path(folder, reader.video.name)
         self._file = ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1)
-        self._file.comment = _SIGNATURE
         self._latest: np.ndarray | None = None
 
     def add(self, result: FrameScore) -> None:
@@ -60,15 +65,3 @@ class HeatWriter(Recorder):
 
     def close(self, problems: list[str]) -> None:
         self._file.close()
-
-
-def remove_heat(folder: Path) -> None:
-    """Delete the files that a `HeatWriter` made, and no others."""
-    for path in folder.glob("*.npz"):
-        with suppress(BadZipFile):
-            with ZipFile(path) as file:
-                ours = file.comment == _SIGNATURE
-            if ours:
-                path.unlink()
-    with suppress(OSError):
-        folder.rmdir()

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,14 +10,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from pdiff.files import write_text
+from pdiff.manifest import drafting
 from pdiff.results import PAGE
 from pdiff.video.listing import NOT_FOOTAGE
 
 TILE = (80, 48)
 """The size of the anomaly map in the strip under a preview."""
 FILES = "report_files"
-METRICS = "metrics.js"
-_OURS = re.compile(r"[0-9a-f]{16}(-\d+)?\.(mp4|jpg|js|json)")
+METRICS_SCRIPT = "metrics.js"
 
 
 def video_key(name: str) -> str:
@@ -39,18 +37,6 @@ def write_call(path: Path, function: str, value: Any) -> None:
     path.write_text(f"{function}({data});\n", encoding="utf-8")
 
 
-def remove_report(out: Path) -> None:
-    """Delete an earlier report, and nothing that anyone else has put beside it."""
-    if not (out / FILES / NOT_FOOTAGE).exists():
-        return
-    (out / PAGE).unlink(missing_ok=True)
-    for path in (out / FILES).iterdir():
-        if _OURS.fullmatch(path.name) or path.name in (METRICS, NOT_FOOTAGE):
-            path.unlink()
-    with suppress(OSError):
-        (out / FILES).rmdir()
-
-
 def write_page(out: Path, names: Iterable[str], *, model: str, threshold: float | None) -> Path:
     """Each of the videos must have been through a `Preview`."""
     summaries = [out / FILES / f"{video_key(name)}.json" for name in names]
@@ -59,10 +45,10 @@ def write_page(out: Path, names: Iterable[str], *, model: str, threshold: float 
     page = templates.get_template("page.html").render(
         model=model,
         made=datetime.now().strftime("%d %B %Y, %H:%M").lstrip("0"),
-        metrics=f"{FILES}/{METRICS}",
+        metrics=f"{FILES}/{METRICS_SCRIPT}",
         report={"videos": videos, "threshold": threshold, "files": FILES, "tile": TILE},
     )
-    write_call(out / FILES / METRICS, "showMetrics", None)
+    write_call(out / FILES / METRICS_SCRIPT, "showMetrics", None)
     write_text(out / PAGE, page)
     for path in summaries:
         path.unlink()
@@ -71,5 +57,7 @@ def write_page(out: Path, names: Iterable[str], *, model: str, threshold: float 
 
 def show_metrics(out: Path, metrics: Mapping[str, Any]) -> Path:
     """Add an evaluation's headline figures to the report in a folder, and give its page."""
-    write_call(out / FILES / METRICS, "showMetrics", metrics)
+    with drafting(out, []) as draft:
+        (draft / FILES).mkdir()
+        write_call(draft / FILES / METRICS_SCRIPT, "showMetrics", metrics)
     return out / PAGE

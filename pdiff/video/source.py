@@ -91,6 +91,11 @@ class Video:
     known_corrupt: frozenset[str] = frozenset()
     """Frame files that a benchmark ships corrupt. Losing them is reported, but is no failure."""
 
+    def __post_init__(self) -> None:
+        # A file's name need not be UTF-8, and results must be: a Latin-1 é becomes \xe9.
+        raw = self.name.encode(errors="surrogateescape")
+        object.__setattr__(self, "name", raw.decode(errors="backslashreplace"))
+
     def open(self) -> Source:
         # Imported here because plugins import this module, and listing them needs no decoder.
         from pdiff.video.decode import VideoFile

@@ -15,7 +15,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def files_in(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+    return {str(path.relative_to(folder)) for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 def test_scoring_again_leaves_nothing_stale_and_takes_nothing_else(
