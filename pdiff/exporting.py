@@ -192,9 +192,10 @@ def _difference(stage: Part, exported: OnnxStage, arguments: tuple) -> float:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The exporter warns at length of things that the check makes moot."""
+    before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)

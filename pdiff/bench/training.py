@@ -19,7 +19,7 @@ _WAITING = "% of a step spent waiting for data"
 def paper(work: Workload, compiled: bool = False) -> Iterator[Figure]:
     plain, _ = _step(work, "ma-pdm", plain=True)
     yield Figure("ma-pdm training, plain", plain, "clips/s")
-    name = f"ma-pdm training{', compiled' * compiled}"
+    name = "ma-pdm training, compiled" if compiled else "ma-pdm training"
     rate, waiting = _step(work, "ma-pdm", compiled=compiled)
     yield Figure(name, rate, "clips/s")
     yield Figure(name, rate / plain, "x plain")
@@ -38,23 +38,33 @@ def _step(
     is_slow = name != "fast" and not work.on_gpu
     recipe = load_recipe(name, ["train.batch=1"] if is_slow else [])
     warm_up, steps = (1, 3) if is_slow else (4, 16)
-    accelerator = start_accelerator(str(work.device), "fp32" if plain else recipe.train.precision)
+    precision = "fp32" if plain else recipe.train.precision
     video = find_videos(work.normal, split="train")[0]
-    store = work.folder / "store"
-    prepared = prepare(recipe, {video: video.fingerprint()}, 0, store, accelerator.device, 32)
-    prepared.cache_signals()
-    if plain:
-        prepared.ensemble.to(memory_format=torch.contiguous_format)
-    if compiled:
-        prepared.ensemble.compile_stages()
-    trainer = Trainer(prepared.ensemble, prepared.source, accelerator, steps, recipe.train.batch)
-    loader, waits, ends = prefetched(map(trainer.load, range(steps))), [], []
-    for step in range(steps):
+    with start_accelerator(str(work.device), precision) as accelerator:
+        store = work.folder / "store"
+        prepared = prepare(recipe, {video: video.fingerprint()}, 0, store, accelerator.device, 32)
+        prepared.cache_signals()
+        ensemble = prepared.ensemble
+        if plain:
+            ensemble.to(memory_format=torch.contiguous_format)
+        if compiled:
+            ensemble.compile_stages()
+        trainer = Trainer(ensemble, prepared.source, accelerator, steps, recipe.train.batch)
+        waits, ends = _time_steps(trainer)
+    seconds = ends[-1] - ends[warm_up - 1]
+    return (steps - warm_up) * recipe.train.batch / seconds, sum(waits[warm_up:]) / seconds
+
+
+def _time_steps(trainer: Trainer) -> tuple[list[float], list[float]]:
+    """How long each step waited for its clips, and when it ended."""
+    loader = prefetched(map(trainer.load, range(trainer.steps)))
+    waits, ends = [], []
+    for step in range(trainer.steps):
         asked = time.perf_counter()
         micro_batches = next(loader)
         waits.append(time.perf_counter() - asked)
-        torch.stack([*trainer.gradients(micro_batches).values()]).tolist()
+        losses = trainer.gradients(micro_batches)
+        torch.stack(list(losses.values())).tolist()  # Waits for the GPU, as training does.
         trainer.update(step)
         ends.append(time.perf_counter())
-    seconds = ends[-1] - ends[warm_up - 1]
-    return (steps - warm_up) * recipe.train.batch / seconds, sum(waits[warm_up:]) / seconds
+    return waits, ends

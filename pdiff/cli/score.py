@@ -72,16 +72,16 @@ def score_into(
     labels: Mapping[str, "np.ndarray"] | None = None,
 ) -> "Outcome":
     """Score videos into a folder, sharing them among the processes of `accelerate launch`."""
-    from pdiff.distributed import launched_count, start_accelerator
+    from pdiff.distributed import process_device
     from pdiff.inference.detector import Detector
     from pdiff.scoring import score_and_report
 
-    own_device = start_accelerator(device).device if launched_count() > 1 else device
-    detector = Detector.load(model, device=own_device, overrides=overrides).ignoring(*ignore)
-    name, started = model.resolve().name, time.monotonic()
-    outcome = score_and_report(
-        detector, videos, out, labels=labels, model_name=name, report=report, maps=maps
-    )
+    with process_device(device) as own_device:
+        detector = Detector.load(model, device=own_device, overrides=overrides).ignoring(*ignore)
+        name, started = model.resolve().name, time.monotonic()
+        outcome = score_and_report(
+            detector, videos, out, labels=labels, model_name=name, report=report, maps=maps
+        )
     if outcome.is_main:
         rate = outcome.frames / (time.monotonic() - started)
         logger.info(f"Scored {outcome.frames:,} frames at {rate:,.1f} a second.")

@@ -46,11 +46,15 @@ class Checkpoints:
     """The checkpoints of one run, which is known by its recipe, seed and footage."""
 
     def __init__(self, out: Path, recipe: Recipe, seed: int, footage: dict[str, str]) -> None:
-        self.out, self.folder, self._kept = out, out / _FOLDER, recipe.train.checkpoints_kept
+        self.out = out
+        self.folder = out / _FOLDER
+        self._kept = recipe.train.checkpoints_kept
         settings = recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE)  # type: ignore[arg-type]
         self._run = {"settings": settings | {"seed": seed}, "footage": footage}
 
     def save(self, step: int, state: dict[str, Tensor]) -> None:
+        if not all(tensor.isfinite().all() for tensor in state.values()):
+            raise TrainingError(f"A weight is not finite at step {step:,}. {last_good(self.out)}")
         metadata = {"format": str(FORMAT), "step": str(step), "run": json.dumps(self._run)}
         with replacing(self.folder / f"step-{step:09}.safetensors") as scratch:
             write_tensors(scratch, state, metadata)
@@ -70,7 +74,8 @@ class Checkpoints:
         try:
             with safe_open(paths[-1], "pt") as file:
                 metadata = file.metadata() or {}
-            version, step = int(metadata["format"]), int(metadata["step"])
+            version = int(metadata["format"])
+            step = int(metadata["step"])
         except (SafetensorError, KeyError) as error:
             raise ModelError(
                 f"{paths[-1]} is damaged ({error}). Delete it to resume from the one before."
@@ -83,7 +88,9 @@ class Checkpoints:
         return step
 
     def load(self) -> dict[str, Tensor]:
-        return safetensors.torch.load_file(checkpoints_in(self.out)[-1])
+        """A copy of the newest. Windows can't delete a file that a tensor keeps mapped."""
+        mapped = safetensors.torch.load_file(checkpoints_in(self.out)[-1])
+        return {name: tensor.clone() for name, tensor in mapped.items()}
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
@@ -91,7 +98,9 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
     old, new = before["footage"], now["footage"]
     yield from (f"the video {name} is gone" for name in old if name not in new)
     yield from (f"the video {name} is new" for name in new if name not in old)
-    yield from (f"the video {n} has changed" for n in new if n in old and new[n] != old[n])
+    yield from (
+        f"the video {name} has changed" for name in new if name in old and new[name] != old[name]
+    )
     if old == new and list(old) != list(new):
         yield "the videos are in another order"
 

@@ -1,5 +1,6 @@
 """Finding the micro-batch that fits in memory, and estimating how long a run will take."""
 
+import math
 import tempfile
 import time
 from collections.abc import Sequence
@@ -21,57 +22,13 @@ from pdiff.video.source import NOMINAL_FPS, Video
 
 # Larger passes are no quicker on a CPU. A fixed figure also keeps a resumed run's sums the same.
 _CPU_BYTES = 2 * 2**30
-_SHARE_OF_A_GPU = 0.5
-_SLOW_PASS = 2.0
+_SHARE_OF_FREE_GPU_MEMORY = 0.5
+_SLOW_PASS_SECONDS = 2.0
+_LONG_RUN_SECONDS = 12 * 3600
 
-
-class Trial(NamedTuple):
-    micro_batch: int
-    seconds_per_clip: float
-
-
-def find_batch_size(ensemble: Ensemble, source: ClipSource, precision: str, share: int) -> Trial:
-    """Try passes of up to `share` clips. The network is left as it was."""
-    device = ensemble.cameras.watched.device
-    buffers = [buffer.clone() for buffer in ensemble.buffers()]
-
-    def timed_pass(count: int) -> float:
-        started = time.monotonic()
-        with autocast(precision, device):
-            loss = torch.stack([*ensemble.train()(source.sample(count)).values()]).sum()
-        loss.backward()
-        loss.item()
-        return (time.monotonic() - started) / count
-
-    weights = {parameter.data_ptr() for parameter in ensemble.parameters()}
-    kept: dict[int, int] = {}
-
-    def note(tensor: Tensor) -> Tensor:
-        if (storage := tensor.untyped_storage()).data_ptr() not in weights:
-            kept[storage.data_ptr()] = storage.nbytes()
-        return tensor.detach()
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        seconds = timed_pass(1)
-    budget = _CPU_BYTES
-    if device.type == "cuda":
-        budget = int(torch.cuda.get_device_properties(device).total_memory * _SHARE_OF_A_GPU)
-    setup = ensemble.setup
-    frames = 4 * (setup.history + 1) * setup.channels * setup.height * setup.width
-    fitting = max(budget // (sum(kept.values()) + frames), 1)
-    micro_batch = min(ensemble.recipe.train.micro_batch or fitting, share)
-    if seconds < _SLOW_PASS or device.type == "cuda":
-        seconds = min(timed_pass(micro_batch) for _ in range(2))
-
-    ensemble.zero_grad()
-    for buffer, before in zip(ensemble.buffers(), buffers, strict=True):
-        buffer.copy_(before)
-    return Trial(micro_batch, seconds)
-
-
-_LONG_RUN = 12 * 3600
 _PIXELS_DECODED_QUICKLY = 2e9
-_EXCERPT_VIDEOS, _EXCERPT_CLIPS = 4, 32
+_EXCERPT_VIDEOS = 4
+_EXCERPT_CLIPS = 32
 
 
 class TimeEstimate(NamedTuple):
@@ -85,12 +42,12 @@ class TimeEstimate(NamedTuple):
     def __str__(self) -> str:
         cache = f", after {duration(self.caching)} to fill its cache" if self.caching else ""
         text = f"Training will take about {duration(self.training)}{cache} ({self.hardware})."
-        if self.training + self.caching < _LONG_RUN:
+        if self.training + self.caching < _LONG_RUN_SECONDS:
             return text
         return f"Warning: {text} For less, try --size reduced, --set train.steps=N, or 'fast'."
 
 
-class Extent(NamedTuple):
+class FootageSize(NamedTuple):
     """How much footage there is, by its headers."""
 
     seconds: float
@@ -98,7 +55,7 @@ class Extent(NamedTuple):
     source_pixels: int
 
     @classmethod
-    def of(cls, videos: Sequence[Video], working_fps: float | None) -> "Extent":
+    def of(cls, videos: Sequence[Video], working_fps: float | None) -> "FootageSize":
         seconds = working = frames = 0.0
         for video in videos:
             source = video.open()
@@ -117,37 +74,111 @@ class Extent(NamedTuple):
 def estimate_time(
     prepared: Prepared, accelerator: Accelerator, steps: int, frames: int, done: int = 0
 ) -> TimeEstimate:
-    """Time a trial, and scale it to what is left of so many steps on so many frames."""
-    ensemble, count = prepared.ensemble, accelerator.num_processes
+    """Time a few passes, and scale them to what is left of so many steps on so many frames."""
+    ensemble = prepared.ensemble
+    processes = accelerator.num_processes
     precision = "fp32" if accelerator.mixed_precision == "no" else accelerator.mixed_precision
-    hardware = f"{accelerator.device.type}{f' x {count}' if count > 1 else ''}, {precision}"
+    devices = accelerator.device.type
+    if processes > 1:
+        devices += f" x {processes}"
+    hardware = f"{devices}, {precision}"
     if not prepared.steps:
         return TimeEstimate(1, 0, 0, hardware)
-    share = -(-ensemble.recipe.train.batch // count)
+    share = math.ceil(ensemble.recipe.train.batch / processes)
     slow = prepared.worth_caching(steps, frames)
     with stand_ins(slow, ensemble, prepared.store, prepared.source.cached) as seconds_per_frame:
-        trial = find_batch_size(ensemble, prepared.source, precision, share)
-    training = trial.seconds_per_clip * share * (steps - done)
-    return TimeEstimate(trial.micro_batch, training, seconds_per_frame * frames, hardware)
+        micro_batch, seconds_per_clip = find_micro_batch(
+            ensemble, prepared.source, precision, share
+        )
+    training = seconds_per_clip * share * (steps - done)
+    return TimeEstimate(micro_batch, training, seconds_per_frame * frames, hardware)
 
 
 def preview(
-    recipe: Recipe, videos: Sequence[Video], extent: Extent, accelerator: Accelerator
+    recipe: Recipe, videos: Sequence[Video], size: FootageSize, accelerator: Accelerator
 ) -> str:
     """A run's size and length. Footage that is slow to decode is judged by an excerpt."""
-    excerpt = recipe.footage.history + _EXCERPT_CLIPS if extent.is_slow_to_decode else None
-    chosen = videos[:: -(-len(videos) // _EXCERPT_VIDEOS)] if excerpt else videos
-    # An excerpt must never be mistaken for the footage that a cache was made from.
-    known = {video: "excerpt" if excerpt else video.fingerprint() for video in chosen}
+    if size.is_slow_to_decode:
+        excerpt = recipe.footage.history + _EXCERPT_CLIPS
+        chosen = videos[:: math.ceil(len(videos) / _EXCERPT_VIDEOS)]
+        # An excerpt must never be mistaken for the footage that a cache was made from.
+        known = dict.fromkeys(chosen, "excerpt")
+    else:
+        excerpt = None
+        known = {video: video.fingerprint() for video in videos}
     with tempfile.TemporaryDirectory(prefix="pdiff-") as scratch:
         prepared = prepare(recipe, known, 0, Path(scratch), accelerator.device, excerpt)
-        frames, steps, summary = len(prepared.store), prepared.steps, prepared.summary()
+        frames = len(prepared.store)
+        steps = prepared.steps
+        summary = prepared.summary()
         if excerpt:
-            frames = extent.working_frames
+            frames = size.working_frames
             clips = frames * (1 - recipe.calibration.holdout) - len(videos) * recipe.footage.history
             steps = prepared.steps_for(max(round(clips), 1))
             summary = (
-                f"By its headers, {duration(extent.seconds)} of footage: {frames:,} frames.\n"
+                f"By its headers, {duration(size.seconds)} of footage: {frames:,} frames.\n"
                 f"About {prepared.ensemble.parameter_count():,} parameters and {steps:,} steps."
             )
         return f"{summary}\n{estimate_time(prepared, accelerator, steps, frames)}"
+
+
+def find_micro_batch(
+    ensemble: Ensemble, source: ClipSource, precision: str, share: int
+) -> tuple[int, float]:
+    """How many of `share` clips fit in one pass, and the seconds that a clip then takes.
+
+    The ensemble is left as it was.
+    """
+    device = ensemble.cameras.watched.device
+    buffers = [buffer.clone() for buffer in ensemble.buffers()]
+
+    def timed_pass(count: int) -> float:
+        started = time.monotonic()
+        with autocast(precision, device):
+            losses = ensemble.train()(source.sample(count))
+            loss = torch.stack(list(losses.values())).sum()
+        loss.backward()
+        loss.item()  # Waits for the GPU.
+        return (time.monotonic() - started) / count
+
+    # One clip's memory is its frames, and the activations that autograd keeps for it.
+    weights = {parameter.data_ptr() for parameter in ensemble.parameters()}
+    activations: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() not in weights:
+            activations[storage.data_ptr()] = storage.nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        seconds = timed_pass(1)
+    setup = ensemble.setup
+    frame_bytes = 4 * (setup.history + 1) * setup.channels * setup.height * setup.width
+    fitting = max(memory_budget(device) // (sum(activations.values()) + frame_bytes), 1)
+    asked_for = ensemble.recipe.train.micro_batch
+    micro_batch = min(asked_for or fitting, share)
+
+    while seconds < _SLOW_PASS_SECONDS or device.type == "cuda":
+        try:
+            seconds = min(timed_pass(micro_batch) for _ in range(2))
+            break
+        except torch.OutOfMemoryError:
+            # Jobs that start together each see the same memory as free.
+            if asked_for or micro_batch == 1:
+                raise
+            micro_batch //= 2
+
+    ensemble.zero_grad()
+    for buffer, before in zip(ensemble.buffers(), buffers, strict=True):
+        buffer.copy_(before)
+    return micro_batch, seconds
+
+
+def memory_budget(device: torch.device) -> int:
+    """The bytes that one pass may take. Other jobs may hold most of a GPU."""
+    if device.type != "cuda":
+        return _CPU_BYTES
+    free, _ = torch.cuda.mem_get_info(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int((free + cached) * _SHARE_OF_FREE_GPU_MEMORY)

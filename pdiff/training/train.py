@@ -3,15 +3,15 @@
 import logging
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
 from accelerate import Accelerator
-from filelock import FileLock, Timeout
 
 from pdiff.distributed import is_main_process, require_shared, start_accelerator, together
 from pdiff.errors import ModelError, RecipeError, TrainingError
+from pdiff.files import locked
 from pdiff.inference.calibration import Normal, describe, fit_calibration
 from pdiff.inference.detector import Detector
 from pdiff.inference.runtime import Runtime
@@ -21,62 +21,14 @@ from pdiff.recipes.load import load_recipe
 from pdiff.recipes.schema import Recipe
 from pdiff.training.checkpoint import Checkpoints, checkpoints_in, last_good
 from pdiff.training.data import calibration_runs
-from pdiff.training.estimate import Extent, estimate_time, preview
+from pdiff.training.estimate import FootageSize, estimate_time, preview
 from pdiff.training.prepare import Prepared, prepare
-from pdiff.training.trainer import LOG, Trainer, TrainingLog, require_trackers, run_steps
+from pdiff.training.trainer import LOG, require_trackers, training_loop
 from pdiff.video.datasets import find_videos
 
 logger = logging.getLogger(__name__)
 
 STORE = ".frames"
-
-
-@contextmanager
-def lock_output(out: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
-    """Keep other runs out of the folder. Every process hears of a refusal."""
-    with ExitStack() as stack:
-        with together():
-            if is_main_process():
-                _lock(out, stack)
-                _require_usable(out, resume, overwrite)
-                for left_by_a_kill in [*out.glob(".*.partial"), *out.glob("*/.step-*.partial")]:
-                    left_by_a_kill.unlink()
-                stack.callback(_drop_store, out)
-        require_shared(out)
-        try:
-            yield
-        except OSError as error:
-            raise TrainingError(f"The run in {out} stopped: {error}. {last_good(out)}") from error
-
-
-def _lock(out: Path, stack: ExitStack) -> None:
-    if out.is_file():
-        raise ModelError(f"{out} is a file. A model is a folder, so choose another --out.")
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        # The system lets go of it when its holder dies, so a killed run blocks nothing.
-        stack.enter_context(FileLock(out / ".lock", timeout=0))
-    except Timeout:
-        raise TrainingError(f"Another run is training in {out}.") from None
-
-
-def _require_usable(out: Path, resume: bool, overwrite: bool) -> None:
-    unfinished = bool(checkpoints_in(out))
-    if overwrite or (resume and unfinished):
-        return
-    if resume and (out / METADATA).exists():
-        raise ModelError(f"{out} holds a finished model, so there is nothing to resume.")
-    if unfinished:
-        require_vacant(out, "Add --resume to go on with its run, or --overwrite to start again.")
-    elif not (resume and (out / LOG).exists()):
-        require_vacant(out)
-
-
-def _drop_store(out: Path) -> None:
-    """The decoded frames are worth their disk space only to a run that can be resumed."""
-    if not checkpoints_in(out):
-        shutil.rmtree(out / STORE, ignore_errors=True)
-
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -101,23 +53,36 @@ def train(
         raise RecipeError("Give overrides and size to load_recipe, or name the recipe here.")
     if seed < 0:
         raise TrainingError(f"The seed must be 0 or more, not {seed}.")
-    out, videos = Path(out), find_videos(data, split="train", fps=fps)
-    extent = Extent.of(videos, recipe.footage.fps)
-    accelerator = _start(recipe, device, out)
+    out = Path(out)
+    videos = find_videos(data, split="train", fps=fps)
+    footage_size = FootageSize.of(videos, recipe.footage.fps)
 
-    with lock_output(out, resume=resume, overwrite=overwrite):
-        if extent.is_slow_to_decode and not resume and is_main_process():
-            logger.info(preview(recipe, videos, extent, accelerator))
+    with _accelerator_for(recipe, device, out) as accelerator, _lock_output(out, resume, overwrite):
+        # Someone who has asked for days of work should hear of it before the decoding.
+        if footage_size.is_slow_to_decode and not resume and is_main_process():
+            logger.info(preview(recipe, videos, footage_size, accelerator))
+
+        # Find where to start.
         fingerprints = {video: video.fingerprint() for video in videos}
         footage = {video.name: fingerprint for video, fingerprint in fingerprints.items()}
         checkpoints = Checkpoints(out, recipe, seed, footage)
         first_step = checkpoints.last_step() if resume else 0
+
+        # Decode the footage, and build the networks.
         prepared = prepare(recipe, fingerprints, seed, out / STORE, accelerator.device)
         _tell(prepared.summary())
         if resume:
             _tell(f"Resuming from step {first_step:,}.")
-        if prepared.steps:
-            _learn(prepared, accelerator, checkpoints, first_step)
+
+        # Train.
+        if prepared.steps > 0:
+            frames = len(prepared.store)
+            estimate = estimate_time(prepared, accelerator, prepared.steps, frames, first_step)
+            _tell(str(estimate))
+            prepared.cache_signals()
+            training_loop(prepared, accelerator, checkpoints, first_step, estimate.micro_batch)
+
+        # Calibrate and save.
         with together():
             if is_main_process():
                 ensemble = prepared.ensemble
@@ -133,7 +98,7 @@ def train(
                 save_model(out, ensemble, metadata)
                 checkpoints.clear()
                 logger.info(describe(metadata.calibration))
-    return Detector.load(out, device=accelerator.device)
+        return Detector.load(out, device=accelerator.device)
 
 
 def dry_run(
@@ -141,42 +106,9 @@ def dry_run(
 ) -> str:
     """The resolved recipe, and what training it on this footage and hardware would take."""
     videos = find_videos(data, split="train", fps=fps)
-    extent = Extent.of(videos, recipe.footage.fps)
-    return f"{recipe.to_yaml()}\n{preview(recipe, videos, extent, _start(recipe, device, Path()))}"
-
-
-def _tell(message: str) -> None:
-    if is_main_process():
-        logger.info(message)
-
-
-def _start(recipe: Recipe, device: str | None, out: Path) -> Accelerator:
-    settings = recipe.train
-    require_trackers(settings.trackers)
-    trackers = list(settings.trackers) or None
-    accelerator = start_accelerator(device, settings.precision, log_with=trackers, project_dir=out)
-    if settings.batch < accelerator.num_processes:
-        raise RecipeError(
-            f"train.batch is {settings.batch}, too few for {accelerator.num_processes} processes."
-        )
-    return accelerator
-
-
-def _learn(
-    prepared: Prepared, accelerator: Accelerator, checkpoints: Checkpoints, first_step: int
-) -> None:
-    steps = prepared.steps
-    expected = estimate_time(prepared, accelerator, steps, len(prepared.store), first_step)
-    _tell(str(expected))
-    prepared.cache_signals()
-    trainer = Trainer(prepared.ensemble, prepared.source, accelerator, steps, expected.micro_batch)
-    if first_step:
-        trainer.restore(checkpoints.load())
-    elif is_main_process():
-        checkpoints.clear()
-    with closing(TrainingLog(checkpoints.out, accelerator, first_step)) as log:
-        run_steps(trainer, first_step, checkpoints, log)
-    trainer.finish()
+    footage_size = FootageSize.of(videos, recipe.footage.fps)
+    with _accelerator_for(recipe, device, Path()) as accelerator:
+        return f"{recipe.to_yaml()}\n{preview(recipe, videos, footage_size, accelerator)}"
 
 
 def _calibrate(prepared: Prepared, seed: int, accelerator: Accelerator) -> Calibration:
@@ -186,3 +118,60 @@ def _calibrate(prepared: Prepared, seed: int, accelerator: Accelerator) -> Calib
     runs = calibration_runs(prepared.split, store.rows["activity"], frames)
     footage = [Normal(partial(store.frames, run), len(run), unseen) for run, unseen in runs]
     return fit_calibration(runtime, footage)
+
+
+@contextmanager
+def _accelerator_for(recipe: Recipe, device: str | None, out: Path) -> Iterator[Accelerator]:
+    settings = recipe.train
+    require_trackers(settings.trackers)
+    trackers = list(settings.trackers) or None
+    with start_accelerator(
+        device, settings.precision, log_with=trackers, project_dir=out
+    ) as accelerator:
+        processes = accelerator.num_processes
+        if settings.batch < processes:
+            raise RecipeError(
+                f"train.batch is {settings.batch}, too few for {processes} processes."
+            )
+        yield accelerator
+
+
+@contextmanager
+def _lock_output(out: Path, resume: bool, overwrite: bool) -> Iterator[None]:
+    """Keep other runs out of the folder. Every process hears of a refusal."""
+    with ExitStack() as stack:
+        with together():
+            if is_main_process():
+                stack.enter_context(locked(out))
+                _require_usable(out, resume, overwrite)
+                for left_by_a_kill in [*out.glob(".*.partial"), *out.glob("*/.step-*.partial")]:
+                    left_by_a_kill.unlink()
+                stack.callback(_drop_store, out)
+        require_shared(out)
+        try:
+            yield
+        except OSError as error:
+            raise TrainingError(f"The run in {out} stopped: {error}. {last_good(out)}") from error
+
+
+def _require_usable(out: Path, resume: bool, overwrite: bool) -> None:
+    unfinished = bool(checkpoints_in(out))
+    if overwrite or (resume and unfinished):
+        return
+    if resume and (out / METADATA).exists():
+        raise ModelError(f"{out} holds a finished model, so there is nothing to resume.")
+    if unfinished:
+        require_vacant(out, "Add --resume to go on with its run, or --overwrite to start again.")
+    elif not (resume and (out / LOG).exists()):
+        require_vacant(out)
+
+
+def _drop_store(out: Path) -> None:
+    """The decoded frames are worth their disk space only to a run that can be resumed."""
+    if not checkpoints_in(out):
+        shutil.rmtree(out / STORE, ignore_errors=True)
+
+
+def _tell(message: str) -> None:
+    if is_main_process():
+        logger.info(message)

@@ -1,4 +1,4 @@
-"""The training loop, with its optimiser, its log and its handling of Ctrl-C."""
+"""The training loop. Below it are the optimiser's step, the log and the handling of Ctrl-C."""
 
 import json
 import math
@@ -24,100 +24,120 @@ from pdiff.model.ensemble import Ensemble
 from pdiff.prefetch import prefetched
 from pdiff.training.checkpoint import Checkpoints, last_good
 from pdiff.training.data import ClipSource, Loaded
+from pdiff.training.prepare import Prepared
 
-# Wrappers such as `timeout` deliver one Ctrl-C twice.
-_SECONDS_OF_ECHO = 1
+LOG = "log.jsonl"
+_PICTURES_LOGGED = 4
+_SECONDS_OF_ECHO = 1  # Wrappers such as `timeout` deliver one Ctrl-C twice.
 
 
 class Interrupted(TrainingError):
     """Training was asked to stop, and saved a checkpoint first."""
 
 
-@contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """A step may take minutes, so a second Ctrl-C leaves at once."""
-    requested, requested_at = threading.Event(), 0.0
+def training_loop(
+    prepared: Prepared,
+    accelerator: Accelerator,
+    checkpoints: Checkpoints,
+    first_step: int,
+    micro_batch: int,
+) -> None:
+    """Train from `first_step` to the end, and leave the ensemble with its EMA weights."""
+    # Set up.
+    ensemble = prepared.ensemble
+    settings = ensemble.recipe.train
+    steps = prepared.steps
+    is_main = accelerator.is_main_process
+    trainer = Trainer(ensemble, prepared.source, accelerator, steps, micro_batch)
+    if settings.compile:
+        ensemble.compile_stages()
 
-    def request(number: int, _: object) -> None:
-        nonlocal requested_at
-        if not requested.is_set():
-            requested_at = time.monotonic()
-            requested.set()
-            # Not `print`, which the signal may have interrupted. The reader may be gone too.
-            with suppress(OSError):
-                os.write(2, b"\nSaving after this step. Press Ctrl-C again to leave without.\n")
-        elif number == signal.SIGINT and time.monotonic() - requested_at > _SECONDS_OF_ECHO:
-            raise KeyboardInterrupt
+    # Resume, or drop an older run's checkpoints.
+    if first_step > 0:
+        trainer.restore(checkpoints.load())
+    elif is_main:
+        checkpoints.clear()
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    before = {number: signal.signal(number, request) for number in numbers}
-    try:
-        yield requested
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with (
+        closing(TrainingLog(checkpoints.out, accelerator, first_step)) as log,
+        _stop_requests() as stop,
+        progress("Training", steps, done=first_step, shown=is_main) as advance,
+        closing(prefetched(map(trainer.load, range(first_step, steps)))) as loader,
+    ):
+        began = saved_at = time.monotonic()
+        waited = 0.0
+        for step in range(first_step, steps):
+            # Take the batch, and accumulate its gradients.
+            started = time.monotonic()
+            micro_batches = next(loader)
+            waited += time.monotonic() - started
+            # For parts that draw from torch's own generator, such as dropout.
+            torch.manual_seed(trainer.source.seed_of(step, accelerator.process_index))
+            own_losses = trainer.gradients(micro_batches)
 
+            # Every process must stop and save at the same step.
+            time_to_save = started - saved_at >= settings.checkpoint_seconds
+            losses, (stopping, time_to_save) = _all_reduce(
+                accelerator, own_losses, [stop.is_set(), time_to_save]
+            )
+            _require_finite(losses, step, checkpoints)
 
-LOG = "log.jsonl"
-_PICTURES = 4
+            # Update the weights and their EMA.
+            trainer.update(step)
+            advance(1)
 
-
-def require_trackers(names: Sequence[str]) -> None:
-    """Accelerate would drop a tracker that isn't installed, and say nothing."""
-    if not names:
-        return
-    from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
-
-    for name in names:
-        if name not in LOGGER_TYPE_TO_CLASS:
-            advice = suggest(name, LOGGER_TYPE_TO_CLASS)
-            raise RecipeError(f"train.trackers: unknown tracker '{name}'. {advice}")
-        if name not in map(str, get_available_trackers()):
-            raise RecipeError(f"train.trackers: '{name}' is not installed. Run: pip install {name}")
-
-
-class TrainingLog:
-    """Every process opens it, and only the main one writes."""
-
-    def __init__(self, out: Path, accelerator: Accelerator, first_step: int) -> None:
-        self._path, self._accelerator = out / LOG, accelerator
-        if accelerator.is_main_process:
-            # A killed run may have logged past its last checkpoint, or half a line.
-            lines = self._path.read_text().splitlines(True) if self._path.exists() else []
-            whole = [line for line in lines if first_step and line.endswith("\n")]
-            write_text(self._path, "".join(x for x in whole if json.loads(x)["step"] <= first_step))
-        forget_later_steps = {"tensorboard": {"purge_step": first_step + 1}}
-        accelerator.init_trackers("trackers", init_kwargs=forget_later_steps)
-
-    def log(self, step: int, values: Mapping[str, float]) -> None:
-        with self._path.open("a") as file:
-            print(json.dumps({"step": step, **values}), file=file)
-        self._accelerator.log(dict(values), step)
-
-    def log_pictures(self, step: int, pictures: Mapping[str, Tensor]) -> None:
-        images = {name: _viewable(values[:_PICTURES]).numpy() for name, values in pictures.items()}
-        for tracker in self._accelerator.trackers:
-            if tracker.name == "tensorboard":
-                tracker.log_images(images, step, dataformats="NHWC")
-            elif hasattr(tracker, "log_images"):
-                tracker.log_images({name: list(batch) for name, batch in images.items()}, step)
-
-    def close(self) -> None:
-        for tracker in self._accelerator.trackers:
-            tracker.finish()
+            # Log, and save a checkpoint.
+            done = step + 1
+            is_last = done == steps
+            log_due = done % settings.log_every == 0 or done == 1 or is_last
+            pictures_due = settings.trackers and (done % settings.pictures_every == 0 or is_last)
+            save_due = time_to_save or stopping or is_last
+            if not (log_due or pictures_due or save_due):
+                continue
+            with together():
+                if is_main and log_due:
+                    line = {
+                        "loss": sum(losses.values()),
+                        "learning_rate": trainer.learning_rate(step),
+                        "clips": done * settings.batch,
+                        **losses,
+                        "seconds": round(time.monotonic() - began, 3),
+                        "seconds_waiting_for_data": round(waited, 3),
+                    }
+                    log.log(done, line)
+                if is_main and save_due:
+                    checkpoints.save(done, trainer.state())
+                if is_main and pictures_due:
+                    log.log_pictures(done, trainer.pictures())
+                # A request that comes during the last step has no later one to be heard in.
+                if stopping or (is_last and stop.is_set()):
+                    raise Interrupted(f"Stopped and saved at step {done:,}. Add --resume to go on.")
+            if save_due:
+                saved_at = time.monotonic()
+    trainer.finish()
 
 
-def _viewable(values: Tensor) -> Tensor:
-    """Any (B, K, h, w) as RGB bytes, stretched to the full range."""
-    values = values.float().cpu()
-    values = (values - values.min()) / (values.max() - values.min()).clamp(min=1e-12)
-    channels = torch.arange(3).clamp(max=values.shape[1] - 1)
-    return (values[:, channels] * 255).byte().permute(0, 2, 3, 1)
+def _all_reduce(
+    accelerator: Accelerator, losses: Mapping[str, Tensor], flags: Sequence[bool]
+) -> tuple[dict[str, float], list[bool]]:
+    """Each loss's mean over the processes, and whether any has each flag, in one exchange."""
+    values = torch.stack(list(losses.values())).float()
+    means = accelerator.reduce(torch.cat([values, values.new_tensor(flags)]), "mean").tolist()
+    mean_losses = dict(zip(losses, means[: len(losses)], strict=True))
+    return mean_losses, [share > 0 for share in means[len(losses) :]]
+
+
+def _require_finite(losses: dict[str, float], step: int, checkpoints: Checkpoints) -> None:
+    for name, value in losses.items():
+        if not math.isfinite(value):
+            raise TrainingError(
+                f"The loss {name} became {value} at step {step + 1:,}. Try a lower "
+                f"train.learning_rate, or train.clip. {last_good(checkpoints.out)}"
+            )
 
 
 class Trainer:
-    """Holds all that changes in training: weights, their average, and the optimiser's state."""
+    """Holds all that changes in training: weights, their EMA, and the optimiser's state."""
 
     def __init__(
         self,
@@ -127,19 +147,22 @@ class Trainer:
         steps: int,
         micro_batch: int,
     ) -> None:
-        self.ensemble, self.source, self.accelerator = ensemble, source, accelerator
-        self.settings, self.steps = ensemble.recipe.train, steps
+        self.ensemble = ensemble
+        self.source = source
+        self.accelerator = accelerator
+        self.settings = ensemble.recipe.train
+        self.steps = steps
         self._weights = ensemble.trainable()
-        self._groups = [list(model.parameters()) for model in ensemble.models.values()]
+        self._weights_by_model = [list(model.parameters()) for model in ensemble.models.values()]
         share = np.arange(accelerator.process_index, self.settings.batch, accelerator.num_processes)
-        passes = -(-len(share) // micro_batch)
+        passes = math.ceil(len(share) / micro_batch)
         self._micro_batches = [indices.tolist() for indices in np.array_split(share, passes)]
-        self._adam = torch.optim.AdamW(
+        self._adamw = torch.optim.AdamW(
             self._weights.values(), weight_decay=self.settings.weight_decay, fused=True
         )
-        self._module, self._optimiser = accelerator.prepare(ensemble.train(), self._adam)
+        self._module, self._optimiser = accelerator.prepare(ensemble.train(), self._adamw)
         # Only now has every process been given the main one's weights.
-        self._average = {name: weight.detach().clone() for name, weight in self._weights.items()}
+        self._ema = {name: weight.detach().clone() for name, weight in self._weights.items()}
 
     def load(self, step: int) -> list[Loaded]:
         """This process's micro-batches for a step."""
@@ -161,49 +184,57 @@ class Trainer:
         return totals
 
     def update(self, step: int) -> None:
+        """Clip each model's gradient, take the optimiser's step, and move the EMA."""
         if self.settings.clip:
             self.accelerator.unscale_gradients()
-            for group in filter(None, self._groups):
-                torch.nn.utils.clip_grad_norm_(group, self.settings.clip, foreach=True)
+            for weights in self._weights_by_model:
+                if weights:
+                    torch.nn.utils.clip_grad_norm_(weights, self.settings.clip, foreach=True)
         self._optimiser.param_groups[0]["lr"] = self.learning_rate(step)
         self._optimiser.step()
         # A short run would otherwise end with an average that is still mostly its random start.
         decay = min(self.settings.ema, (1 + step) / (10 + step))
         with torch.no_grad():
-            torch._foreach_lerp_([*self._average.values()], [*self._weights.values()], 1 - decay)
+            torch._foreach_lerp_([*self._ema.values()], [*self._weights.values()], 1 - decay)
 
     def learning_rate(self, step: int) -> float:
-        rising = (step + 1) / (self.settings.warmup + 1)
-        falling = (self.steps - step) / max(self.settings.decay * self.steps, 1)
-        return self.settings.learning_rate * min(rising, falling, 1)
+        """A linear warm-up, a plateau, and a linear decay."""
+        warmup = (step + 1) / (self.settings.warmup + 1)
+        decay = (self.steps - step) / max(self.settings.decay * self.steps, 1)
+        return self.settings.learning_rate * min(warmup, decay, 1)
 
     @torch.no_grad()
     def pictures(self) -> dict[str, Tensor]:
-        clips, models = self.source.sample(2), self.ensemble.eval().models
+        clips = self.source.sample(2)
+        self.ensemble.eval()
         pictures = {
             f"{name}/{title}": picture
-            for name, model in models.items()
+            for name, model in self.ensemble.models.items()
             for title, picture in model.pictures(clips).items()
         }
         self.ensemble.train()
         return pictures
 
     def finish(self) -> None:
-        """Leave the network with its averaged weights, as a plain module."""
+        """Leave the ensemble with its EMA weights, as a plain module."""
         self.accelerator.unwrap_model(self._module, keep_fp32_wrapper=False)
-        self.ensemble.load_state_dict(self._average, strict=False)
+        self.ensemble.load_state_dict(self._ema, strict=False)
         self.ensemble.zero_grad()
         # Running statistics are shared before each step, so the last one's still differ.
-        for buffer in self.ensemble.buffers() if self.accelerator.num_processes > 1 else ():
-            buffer.copy_(broadcast(buffer.contiguous()))
+        if self.accelerator.num_processes > 1:
+            for buffer in self.ensemble.buffers():
+                buffer.copy_(broadcast(buffer.contiguous()))
 
     def state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds, under keys of the form GROUP/NAME."""
         state = {f"network/{name}": value for name, value in self.ensemble.state_dict().items()}
         for name, weight in self._weights.items():
-            state[f"average/{name}"] = self._average[name]
-            state |= {f"{key}/{name}": v for key, v in self._adam.state.get(weight, {}).items()}
+            state[f"average/{name}"] = self._ema[name]
+            for key, value in self._adamw.state.get(weight, {}).items():
+                state[f"{key}/{name}"] = value
         if scaler := self.accelerator.scaler:
-            state |= {f"scaler/{k}": torch.tensor(v) for k, v in scaler.state_dict().items()}
+            for name, value in scaler.state_dict().items():
+                state[f"scaler/{name}"] = torch.tensor(value)
         return state
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -212,93 +243,104 @@ class Trainer:
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = value
         self.ensemble.load_state_dict(groups.pop("network"))
-        average, scaler = groups.pop("average"), groups.pop("scaler", None)
+        ema = groups.pop("average")
+        scaler = groups.pop("scaler", None)
         if scaler and self.accelerator.scaler:
             self.accelerator.scaler.load_state_dict({k: v.item() for k, v in scaler.items()})
         for name, weight in self._weights.items():
-            self._average[name].copy_(average[name])
-            # The fused optimiser needs its moments in the weight's own memory layout.
-            self._adam.state[weight] = {
-                key: values[name].to(weight.device)
-                if key == "step"
-                else torch.empty_like(weight).copy_(values[name])
-                for key, values in groups.items()
-                if name in values
-            }
+            self._ema[name].copy_(ema[name])
+            for key, values in groups.items():
+                if name not in values:
+                    continue
+                if key == "step":
+                    value = values[name].to(weight.device)
+                else:  # The fused optimiser needs its moments in the weight's own memory layout.
+                    value = torch.empty_like(weight).copy_(values[name])
+                self._adamw.state[weight][key] = value
 
 
-def run_steps(
-    trainer: Trainer, first_step: int, checkpoints: Checkpoints, log: TrainingLog
-) -> None:
-    accelerator, settings, steps = trainer.accelerator, trainer.settings, trainer.steps
-    main = accelerator.is_main_process
-    if settings.compile:
-        trainer.ensemble.compile_stages()
-    began = saved_at = time.monotonic()
-    waited = 0.0
-    with (
-        stop_requests() as stop,
-        progress("Training", steps, done=first_step, shown=main) as advance,
-        closing(prefetched(map(trainer.load, range(first_step, steps)))) as loader,
-    ):
-        for step in range(first_step, steps):
-            started = time.monotonic()
-            micro_batches = next(loader)
-            waited += time.monotonic() - started
-            # For parts that draw from torch's own generator, such as dropout.
-            torch.manual_seed(trainer.source.seed_of(step, accelerator.process_index))
-            losses = trainer.gradients(micro_batches)
+class TrainingLog:
+    """Every process opens it, and only the main one writes."""
 
-            # Every process must reach the same verdicts, so they travel with the losses.
-            wishes = [stop.is_set(), started - saved_at >= settings.checkpoint_seconds]
-            shared = torch.stack([*losses.values()]).float()
-            shared = torch.cat([shared, shared.new_tensor(wishes)])
-            *means, stopping, save_due = accelerator.reduce(shared, "mean").tolist()
-            logged = dict(zip(losses, means, strict=True))
-            _require_finite(logged, step, checkpoints)
-            trainer.update(step)
+    def __init__(self, out: Path, accelerator: Accelerator, first_step: int) -> None:
+        self._path = out / LOG
+        self._accelerator = accelerator
+        if accelerator.is_main_process:
+            write_text(self._path, "".join(self._lines_up_to(first_step)))
+        forget_later_steps = {"tensorboard": {"purge_step": first_step + 1}}
+        accelerator.init_trackers("trackers", init_kwargs=forget_later_steps)
 
-            done = step + 1
-            advance(1)
-            last = done == steps
-            log_due = done % settings.log_every == 0 or done == 1 or last
-            pictures_due = settings.trackers and (done % settings.pictures_every == 0 or last)
-            save_due = save_due or stopping or last
-            if not (log_due or pictures_due or save_due):
-                continue
-            with together():
-                if main and log_due:
-                    rate, clips = trainer.learning_rate(step), done * settings.batch
-                    totals = {"loss": sum(means), "learning_rate": rate, "clips": clips}
-                    times = {
-                        "seconds": round(time.monotonic() - began, 3),
-                        "seconds_waiting_for_data": round(waited, 3),
-                    }
-                    log.log(done, totals | logged | times)
-                if main and save_due:
-                    _save(trainer, done, checkpoints)
-                if main and pictures_due:
-                    log.log_pictures(done, trainer.pictures())
-                # A request that comes during the last step has no later one to be heard in.
-                if stopping or (last and stop.is_set()):
-                    raise Interrupted(f"Stopped and saved at step {done:,}. Add --resume to go on.")
-            if save_due:
-                saved_at = time.monotonic()
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        with self._path.open("a") as file:
+            print(json.dumps({"step": step, **values}), file=file)
+        self._accelerator.log(dict(values), step)
+
+    def log_pictures(self, step: int, pictures: Mapping[str, Tensor]) -> None:
+        images = {
+            name: _viewable(values[:_PICTURES_LOGGED]).numpy() for name, values in pictures.items()
+        }
+        for tracker in self._accelerator.trackers:
+            if tracker.name == "tensorboard":
+                tracker.log_images(images, step, dataformats="NHWC")
+            elif hasattr(tracker, "log_images"):
+                tracker.log_images({name: list(batch) for name, batch in images.items()}, step)
+
+    def close(self) -> None:
+        for tracker in self._accelerator.trackers:
+            tracker.finish()
+
+    def _lines_up_to(self, step: int) -> list[str]:
+        """A killed run may have logged past its last checkpoint, or half a line."""
+        if step == 0 or not self._path.exists():
+            return []
+        lines = self._path.read_text().splitlines(keepends=True)
+        return [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
 
 
-def _require_finite(losses: dict[str, float], step: int, checkpoints: Checkpoints) -> None:
-    for name, value in losses.items():
-        if not math.isfinite(value):
-            raise TrainingError(
-                f"The loss {name} became {value} at step {step + 1:,}. Try a lower "
-                f"train.learning_rate, or train.clip. {last_good(checkpoints.out)}"
-            )
+def _viewable(values: Tensor) -> Tensor:
+    """Any (B, K, h, w) as RGB bytes, stretched to the full range."""
+    values = values.float().cpu()
+    values = (values - values.min()) / (values.max() - values.min()).clamp(min=1e-12)
+    channels = torch.arange(3).clamp(max=values.shape[1] - 1)
+    return (values[:, channels] * 255).byte().permute(0, 2, 3, 1)
 
 
-def _save(trainer: Trainer, step: int, checkpoints: Checkpoints) -> None:
-    state = trainer.state()
-    if not all(tensor.isfinite().all() for tensor in state.values()):
-        raise TrainingError(
-            f"A weight is not finite at step {step:,}. {last_good(checkpoints.out)}"
-        )
-    checkpoints.save(step, state)
+def require_trackers(names: Sequence[str]) -> None:
+    """Accelerate would drop a tracker that isn't installed, and say nothing."""
+    if not names:
+        return
+    from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
+
+    for name in names:
+        if name not in LOGGER_TYPE_TO_CLASS:
+            advice = suggest(name, LOGGER_TYPE_TO_CLASS)
+            raise RecipeError(f"train.trackers: unknown tracker '{name}'. {advice}")
+        if name not in map(str, get_available_trackers()):
+            raise RecipeError(f"train.trackers: '{name}' is not installed. Run: pip install {name}")
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """A step may take minutes, so a second Ctrl-C leaves at once."""
+    requested = threading.Event()
+    requested_at = 0.0
+
+    def request(number: int, _: object) -> None:
+        nonlocal requested_at
+        if not requested.is_set():
+            requested_at = time.monotonic()
+            requested.set()
+            # Not `print`, which the signal may have interrupted. The reader may be gone too.
+            with suppress(OSError):
+                os.write(2, b"\nSaving after this step. Press Ctrl-C again to leave without.\n")
+        elif number == signal.SIGINT and time.monotonic() - requested_at > _SECONDS_OF_ECHO:
+            raise KeyboardInterrupt
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    before = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield requested
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -70,6 +70,10 @@ def _strike(trainer):
         _fill_disk()
     elif WHAT == "nan":
         trainer.ensemble.members[0].denoiser.register_forward_hook(lambda *call: call[2] / 0)
+    elif WHAT == "crash":
+        # Under NCCL, this call would never return.
+        torch.distributed.destroy_process_group = lambda: print("Waiting for the others")
+        raise pdiff.PluginError("Only this rank fails.")
     elif WHAT == "hang":
         print("hanging", flush=True)
         sys.stdin.readline()

@@ -6,10 +6,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+import torch
 
 import pdiff
 from pdiff.model import io as folder
+from pdiff.model.ensemble import Ensemble
 from pdiff.training import cache, data, estimate
 from pdiff.training import train as training
 from pdiff.training.trainer import Trainer
@@ -63,7 +66,7 @@ def test_nothing_is_overwritten_unasked(normal_footage, tmp_path):
         train(normal_footage, tmp_path / "model", resume=True)
     with pytest.raises(pdiff.ModelError, match="already exists"):
         train(normal_footage, tmp_path, resume=True)
-    with pytest.raises(pdiff.ModelError, match="is a file"):
+    with pytest.raises(pdiff.PdiffError, match="is a file"):
         train(normal_footage, tmp_path / "model/model.json", overwrite=True)
     assert model_in(tmp_path / "model") == before
 
@@ -124,6 +127,38 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(unfinished, cap
     moved = data.rename(data.with_name("moved"))
     train(moved, out, ["train.log_every=1"], resume=True)
     assert "Resuming from step 3" in capsys.readouterr().err
+
+
+def test_a_resumed_run_keeps_no_checkpoint_mapped(unfinished, monkeypatch):
+    """Windows refuses to delete such a file."""
+    data, out = unfinished
+    mapped = []
+    monkeypatch.setattr(
+        Trainer, "finish", lambda _: mapped.extend(m.path for m in psutil.Process().memory_maps())
+    )
+    train(data, out, resume=True)
+    assert mapped and not [path for path in mapped if path.startswith(str(out / "checkpoints"))]
+
+
+def test_a_pass_is_sized_from_the_memory_that_other_jobs_leave(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 80_000))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 500)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 300)
+    assert estimate.memory_budget(torch.device("cuda")) == 600
+
+
+def test_a_pass_shrinks_if_another_job_takes_the_memory_first(
+    normal_footage, tmp_path, monkeypatch
+):
+    forward = Ensemble.forward
+
+    def with_room_for_three(ensemble, clips):
+        if len(clips) > 3:
+            raise torch.OutOfMemoryError
+        return forward(ensemble, clips)
+
+    monkeypatch.setattr(Ensemble, "forward", with_room_for_three)
+    assert train(normal_footage, tmp_path, ["train.batch=8"]).metadata.steps == 4
 
 
 @pytest.mark.parametrize("fault", ["missing", "unreadable", "short"])

@@ -104,7 +104,7 @@ def test_two_runs_cannot_share_a_folder(training, unbroken, tmp_path):
     with subprocess.Popen(command(*training(tmp_path)), env=env, text=True, **pipes) as first:
         assert first.stdout.readline() == "hanging\n"
         second = run_pdiff(*training(tmp_path, "--overwrite"), ok=False)
-        assert f"Another run is training in {tmp_path}" in second.stderr
+        assert f"Another run is writing to {tmp_path}" in second.stderr
         finish(first)
     assert result(tmp_path) == result(unbroken)
 
@@ -120,3 +120,9 @@ def test_two_ranks_survive_a_signal_a_kill_and_a_full_disk(training, tmp_path):
     assert "Connection" not in full
     launch(*resuming)
     assert result(broken) == result(whole)
+
+
+def test_a_rank_that_fails_exits_without_waiting_for_the_others(training, tmp_path):
+    done = launch("-m", "pdiff", *training(tmp_path), ok=False, MISHAP="crash@2")
+    assert "Only this rank fails" in done.stderr
+    assert "Waiting for the others" not in done.stdout
