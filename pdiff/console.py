@@ -1,15 +1,27 @@
 """Messages and progress. They go to stderr, which leaves stdout to results."""
 
 import logging
+import os
+import re
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from pdiff.urls import redacted, resembles_url
 
 logger = logging.getLogger(__name__)
 
-
 _SECONDS_BETWEEN_LINES = 15
+# What a terminal obeys: control codes other than tab and newline, and changes of direction.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """With its control codes spelt out, so that a name can't command the terminal."""
+    return _CONTROL.sub(lambda code: code[0].encode("unicode_escape").decode(), text)
 
 
 class _Terminal(logging.Handler):
@@ -17,7 +29,8 @@ class _Terminal(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.title()}: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        with suppress(OSError):  # A terminal that has hung up must not stop the work.
+            print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def show_messages() -> None:
@@ -25,6 +38,44 @@ def show_messages() -> None:
     root = logging.getLogger("pdiff")
     root.handlers, root.propagate = [_Terminal()], False
     root.setLevel(logging.INFO)
+
+
+class _FilteredStream:
+    """A text stream that changes whatever is written to it."""
+
+    def __init__(self, stream: TextIO, change: Callable[[str], str]) -> None:
+        self._stream, self._change = stream, change
+
+    def write(self, text: str) -> int:
+        self._stream.write(self._change(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def guard_output(arguments: Iterable[str]) -> None:
+    """Keep the arguments' secrets off both streams, and control codes off stdout.
+
+    Libraries quote arguments in their own errors, so this is done to the streams themselves.
+    Progress bars need control codes on stderr, where each message is made `printable` instead.
+    """
+    safe_forms = {}
+    for argument in arguments:
+        value = re.sub(r"^--[\w-]+=", "", argument)
+        is_address = resembles_url(value) and not os.path.exists(value)  # noqa: PTH110
+        safe = printable(redacted(value) if is_address else value)
+        if safe != value:
+            for form in (value, str(Path(value))):
+                safe_forms[form] = safe_forms[repr(form)[1:-1]] = safe
+
+    def censored(text: str) -> str:
+        for form in sorted(safe_forms, key=len, reverse=True):
+            text = text.replace(form, safe_forms[form])
+        return text
+
+    sys.stdout = _FilteredStream(sys.stdout, lambda text: printable(censored(text)))
+    sys.stderr = _FilteredStream(sys.stderr, censored)
 
 
 def counted(number: int, noun: str) -> str:
@@ -45,6 +96,7 @@ def progress(
 ) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar with the time left. Logs get occasional lines."""
     from rich.console import Console
+    from rich.markup import escape
     from rich.progress import MofNCompleteColumn, Progress
 
     console = Console(stderr=True)
@@ -53,7 +105,7 @@ def progress(
     with Progress(
         *columns, console=console, disable=hidden, transient=True, redirect_stdout=False
     ) as bar:
-        task = bar.add_task(title, total=total, completed=int(done))
+        task = bar.add_task(escape(printable(title)), total=total, completed=int(done))
         last_line = time.monotonic()
 
         def advance(amount: float) -> None:

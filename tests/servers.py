@@ -18,7 +18,7 @@ def wait_for(condition):
 
 
 @contextmanager
-def receiver(statuses=(), hold=None):
+def receiver(statuses=(), hold=None, headers=None, port=0):
     """A webhook's other end. It answers `statuses` and then 200, once `hold` is set."""
     statuses = list(statuses)
 
@@ -30,12 +30,14 @@ def receiver(statuses=(), hold=None):
                 hold.wait(PATIENCE)
             self.send_response(statuses.pop(0) if statuses else 200)
             self.send_header("Location", "/moved")
+            for name, value in (headers or {}).items():
+                self.send_header(name, value)
             self.end_headers()
 
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         server.posts, server.host = [], f"127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from pdiff.cli import bench, data, plugins, recipes, score, train, watch
-from pdiff.console import show_messages
+from pdiff.console import guard_output, printable, show_messages
 from pdiff.errors import PdiffError
 
 app = typer.Typer(
@@ -36,8 +36,9 @@ def main() -> None:
     atexit.register(gc.freeze)  # Collecting torch's objects on the way out takes 0.4 s.
     # Listings hold σ and λ, which a pipe on Windows can't encode.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    guard_output(sys.argv[1:])
     show_messages()
     try:
         app(prog_name="pdiff")
     except (PdiffError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))

@@ -1,12 +1,12 @@
 """What can be tuned in a watch."""
 
-from pydantic import PositiveFloat
+from pydantic import FilePath, PositiveFloat
 
 from pdiff.core.component import Options
 
 
 class WatchSettings(Options):
-    """All are in seconds."""
+    """Times are in seconds."""
 
     max_lag: PositiveFloat = 2.0
     """A live frame that has waited this long to be scored is dropped."""
@@ -18,3 +18,7 @@ class WatchSettings(Options):
     """A camera that shows almost no detail for this long is covered."""
     longest_retry: PositiveFloat = 10.0
     """The wait before reconnecting starts at half a second, and doubles up to this."""
+    sink_timeout: PositiveFloat = 60.0
+    """Once the sources have ended, a sink that takes no notice for this long is given up."""
+    trust: FilePath | None = None
+    """A PEM file of cameras' own certificates, or of the authorities that signed them."""

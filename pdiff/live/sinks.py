@@ -6,11 +6,12 @@ import threading
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
+from pdiff.console import counted
 from pdiff.core.component import Component
 from pdiff.errors import PdiffError
 
@@ -23,6 +24,7 @@ Fault = Literal["lost", "frozen", "covered"]
 
 _MOST_PICTURES = 256
 _MOST_NOTICES = 10_000
+_SECONDS_BEFORE_COMPLAINING = 2
 
 
 @dataclass(frozen=True)
@@ -76,56 +78,67 @@ class Sink(Component):
 
 
 class SinkWorker:
-    """A sink and its backlog, which is bounded: what doesn't fit is counted and left out."""
+    """A sink, its thread and its backlog, which is bounded: what doesn't fit is counted."""
 
-    def __init__(self, sink: Sink, stop: Callable[[], None]) -> None:
-        self.sink, self._stop = sink, stop
-        self._backlog: deque[tuple[Callable[[], None], bool]] = deque()
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+        self.waiting = 0
+        """Notices in the backlog."""
+        self.progressed_at = time.monotonic()
+        """When the sink last finished with something, on the monotonic clock."""
+        self._backlog: deque[Notice | Callable[[], None]] = deque()
         self._changed = threading.Condition()
         self._closing = self._abandoned = False
-        self._notices = self._missed_notices = self._missed_pictures = 0
+        self._failed = self._overflowed = self._missed_pictures = 0
         self._last_error = ""
-        self._thread = threading.Thread(target=self._run, name=f"pdiff-{sink.name}", daemon=True)
-        self._thread.start()
-
-    def send(self, notice: Notice) -> None:
-        with self._changed:
-            if self._notices >= _MOST_NOTICES:
-                self._missed_notices += 1
-                return
-            self._notices += 1
-            self._backlog.append((partial(self.sink.send, notice), True))
-            self._changed.notify_all()
-
-    def see(self, video: str, seconds: float, picture: "VideoFrame") -> None:
-        with self._changed:
-            if self._pictures() >= _MOST_PICTURES:
-                self._missed_pictures += 1
-                return
-            self._backlog.append((partial(self.sink.see, video, seconds, picture), False))
-            self._changed.notify_all()
+        self.thread = threading.Thread(target=self._run, name=f"pdiff-{sink.name}", daemon=True)
+        self.thread.start()
 
     @property
     def busy(self) -> bool:
         """Whether a recording, which can wait, should wait for this sink."""
-        return self._pictures() > _MOST_PICTURES // 4
+        return self._pictures > _MOST_PICTURES // 4 or self.waiting > _MOST_NOTICES // 2
 
-    def close(self, deadline: float) -> None:
-        """Let the sink catch up until a time on the monotonic clock, and say what it missed."""
+    @property
+    def _pictures(self) -> int:
+        return len(self._backlog) - self.waiting
+
+    def send(self, notice: Notice) -> None:
+        with self._changed:
+            if self.waiting < _MOST_NOTICES:
+                self.waiting += 1
+                self._backlog.append(notice)
+                self._changed.notify()
+                return
+        if not self._overflowed:
+            logger.warning(f"the sink '{self.sink.name}' is full, and is missing notices.")
+        self._overflowed += 1
+
+    def see(self, video: str, seconds: float, picture: "VideoFrame") -> None:
+        with self._changed:
+            if self._pictures < _MOST_PICTURES:
+                self._backlog.append(partial(self.sink.see, video, seconds, picture))
+                self._changed.notify()
+            else:
+                self._missed_pictures += 1
+
+    def close(self) -> None:
+        """Have the thread close the sink and end, once the backlog is empty."""
         with self._changed:
             self._closing = True
-            self._changed.notify_all()
-        self._thread.join(max(deadline - time.monotonic(), 1))
-        self._abandoned = True
-        missed = {"notices": self._missed_notices + self._notices, "frames": self._missed_pictures}
-        for what, count in missed.items():
-            if count:
-                logger.warning(
-                    f"the sink '{self.sink.name}' fell behind. Missed {what}: {count:,}."
-                )
+            self.progressed_at = time.monotonic()
+            self._changed.notify()
 
-    def _pictures(self) -> int:
-        return len(self._backlog) - self._notices
+    def abandon(self) -> int:
+        """Leave what is still in the backlog, and give how many notices the sink never took."""
+        self._abandoned = True
+        if self._missed_pictures:
+            frames = counted(self._missed_pictures, "frame")
+            logger.warning(f"the sink '{self.sink.name}' fell behind, and missed {frames}.")
+        undelivered = self.waiting + self._failed + self._overflowed
+        if undelivered:
+            logger.error(f"the sink '{self.sink.name}' missed {counted(undelivered, 'notice')}.")
+        return undelivered
 
     def _run(self) -> None:
         while not self._abandoned:
@@ -133,21 +146,42 @@ class SinkWorker:
                 self._changed.wait_for(lambda: self._backlog or self._closing)
                 if not self._backlog:
                     break
-            call, is_notice = self._backlog[0]
-            self._attempt(call, always_report=is_notice)
+            item = self._backlog[0]
+            if not isinstance(item, Notice):
+                self._attempt(item, always_report=False)
+            elif not self._attempt(partial(self.sink.send, item), always_report=True):
+                self._failed += 1
             with self._changed:
                 self._backlog.popleft()
-                if is_notice:
-                    self._notices -= 1
+                self.progressed_at = time.monotonic()
+                if isinstance(item, Notice):
+                    self.waiting -= 1
         self._attempt(self.sink.close, always_report=True)
 
-    def _attempt(self, call: Callable[[], None], *, always_report: bool) -> None:
+    def _attempt(self, call: Callable[[], None], *, always_report: bool) -> bool:
         try:
             call()
-        except BrokenPipeError:  # Whoever read our output has gone, as `head` does.
-            self._stop()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             reason = str(error) if isinstance(error, PdiffError | OSError) else repr(error)
             if always_report or reason != self._last_error:
                 logger.warning(f"the sink '{self.sink.name}' failed: {reason}")
             self._last_error = reason
+            return False
+        return True
+
+
+def drain(workers: Sequence[SinkWorker], patience: Callable[[], float]) -> int:
+    """Close the sinks, and give the number of notices that they never took.
+
+    Each is waited for until it is done, or has made no progress for `patience()` seconds.
+    """
+    for worker in workers:
+        worker.close()
+    for worker in workers:
+        worker.thread.join(min(_SECONDS_BEFORE_COMPLAINING, patience()))
+        if worker.waiting:
+            notices = counted(worker.waiting, "notice")
+            logger.info(f"Waiting for the sink '{worker.sink.name}' to take {notices}.")
+        while worker.thread.is_alive() and time.monotonic() - worker.progressed_at < patience():
+            worker.thread.join(0.1)
+    return sum(worker.abandon() for worker in workers)

@@ -1,56 +1,25 @@
 """From what a user types to named streams, webcams and recordings, with no secret shown."""
 
+import os
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from pdiff.errors import FootageError
+from pdiff.urls import is_url, redacted, resembles_url, with_login_escaped
 from pdiff.video.datasets import find_videos
 from pdiff.video.source import Video
 
-_URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*://)?(?:(?P<login>.*)@)?(?P<rest>.*)", re.DOTALL)
-_HOST_THEN_PATH = re.compile(r"(\[[^\]]*\]|[^:/@]*)(:\d+)?[/?]")
-_AT_IN_SETTING = re.compile(r"(?:.*@)?([\w.-]+)(?::\d+)?[/?].*=")
-# Cameras put passwords under any name, in the query and in the path. Only these names are shown.
-_HARMLESS = {"action", "camera", "channel", "profile", "resolution", "src", "stream", "subtype"}
-_SETTING = re.compile(r"([^/?&;=]*)=([^&]*)")
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
 _WEBCAM = re.compile(r"\d{1,2}|webcam:.+|/dev/video\d+|/dev/v4l/.+")
+_PLACEHOLDER = re.compile(r"\$\{(?:file:(?P<file>[^}]+)|(?P<variable>[A-Za-z_]\w*))\}")
 
 Given = str | Path | int
 """A URL, a webcam's number or device, a video file, or a folder."""
-
-
-def is_url(text: str) -> bool:
-    return re.match(r"[A-Za-z][\w+.-]*://", text) is not None
-
-
-def redacted(text: str) -> str:
-    """Without its login, and with the values of its settings hidden."""
-    parts = _URL.fullmatch(text)
-    assert parts
-
-    def hidden(setting: re.Match[str]) -> str:
-        shown = setting[1].lower() in _HARMLESS and setting[2].isalnum()
-        return setting[0] if shown else f"{setting[1]}=***"
-
-    if in_setting := _AT_IN_SETTING.match(parts["login"] or ""):
-        return f"{parts['scheme'] or ''}{in_setting[1]}/***"  # What follows the @ is secret too.
-    return (parts["scheme"] or "") + _SETTING.sub(hidden, parts["rest"])
-
-
-def with_login_escaped(url: str) -> str:
-    """People paste passwords that hold @, / or #, which would be taken for a part of the host."""
-    parts = _URL.fullmatch(url)
-    assert parts
-    login = parts["login"]
-    if login is None or _HOST_THEN_PATH.match(login) or _AT_IN_SETTING.match(login):
-        return url
-    return f"{parts['scheme']}{quote(unquote(login), safe=':')}@{parts['rest']}"
 
 
 @dataclass(frozen=True)
@@ -89,17 +58,45 @@ def find_sources(
     return found
 
 
+def with_secrets(text: str) -> str:
+    """With each ${NAME} and ${file:PATH} filled in."""
+    return _PLACEHOLDER.sub(_secret, text)
+
+
 def _live_source(text: str) -> LiveSource | None:
+    """None for a file or a folder."""
+    if whole := _PLACEHOLDER.fullmatch(text):
+        return _stream(text, _secret(whole))
     if is_url(text):
-        scheme, _, rest = text.partition("://")
-        if scheme.lower() not in _SCHEMES:
-            raise FootageError(f"{redacted(text)}: a URL must start with {', '.join(_SCHEMES)}.")
-        return LiveSource(redacted(text), with_login_escaped(f"{scheme.lower()}://{rest}"))
+        url = _PLACEHOLDER.sub(lambda part: quote(_secret(part), safe=":"), text)
+        return _stream(redacted(text), url)
     if _WEBCAM.fullmatch(text) and not (Path(text).is_file() or Path(text).is_dir()):
         return _webcam(text.removeprefix("webcam:"))
-    if not Path(text).exists() and redacted(text) != text:
+    if (resembles_url(text) or re.search(r"\?.*=", text)) and not Path(text).exists():
         raise FootageError(f"{redacted(text)} is no file, and a URL needs rtsp:// or http://.")
     return None
+
+
+def _stream(name: str, url: str) -> LiveSource:
+    scheme, _, rest = url.partition("://")
+    if scheme.lower() not in _SCHEMES:
+        raise FootageError(f"{name}: a URL must start with {', '.join(_SCHEMES)}.")
+    return LiveSource(name, with_login_escaped(f"{scheme.lower()}://{rest}"))
+
+
+def _secret(placeholder: re.Match[str]) -> str:
+    """What ${NAME} or ${file:PATH} stands for. Unlike an argument, it doesn't show in `ps`."""
+    if name := placeholder["variable"]:
+        if name not in os.environ:
+            raise FootageError(f"The variable {name} is not set.")
+        return os.environ[name]
+    path = Path(placeholder["file"]).expanduser()
+    try:
+        return path.read_text(encoding="utf-8-sig").rstrip("\n")
+    except OSError as error:
+        raise FootageError(f"{path} can't be read: {error.strerror}.") from None
+    except UnicodeError:
+        raise FootageError(f"{path} is not UTF-8 text.") from None
 
 
 def _webcam(device: str) -> LiveSource:

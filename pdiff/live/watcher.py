@@ -15,7 +15,7 @@ from pdiff.inference.stream import FrameScore
 from pdiff.live.health import CameraFault, EventPublisher, Health
 from pdiff.live.readers import Arrival, Break, LiveReader, Reader, RecordingReader, afresh
 from pdiff.live.settings import WatchSettings
-from pdiff.live.sinks import Notice, Sink, SinkWorker
+from pdiff.live.sinks import Notice, Sink, SinkWorker, drain
 from pdiff.live.sources import Given, LiveSource, find_sources
 from pdiff.video.frames import Frame
 from pdiff.video.source import Video
@@ -202,6 +202,8 @@ class Watcher:
         self._stopping = threading.Event()
         self.tallies = {name: SourceStatistics() for name in self._detectors}
         """Each source's counts. Another thread may read them during the run."""
+        self.undelivered = 0
+        """After the run, how many notices the sinks failed to take."""
 
     def stop(self) -> None:
         """Make `run` return. Any thread may call this, and so may a signal handler."""
@@ -209,7 +211,7 @@ class Watcher:
 
     def run(self) -> dict[str, SourceStatistics]:
         """Watch until every source has ended, or until `stop`. Open events are then ended."""
-        workers = [SinkWorker(sink, self.stop) for sink in self._sinks]
+        workers = [SinkWorker(sink) for sink in self._sinks]
         channels = [
             Channel(s.name, self._detectors[s.name], self._reader(s), workers, self._settings)
             for s in self._sources
@@ -221,14 +223,17 @@ class Watcher:
         finally:
             for channel in channels:
                 channel.finish()
-            deadline = time.monotonic() + _SECONDS_FOR_SINKS
-            for worker in workers:
-                worker.close(deadline)
+            self.undelivered = drain(workers, self._patience)
             # One that is waiting on a silent socket ends by itself, at its timeout.
             deadline = time.monotonic() + 1
             for reader in filter(Reader.is_alive, (channel.reader for channel in channels)):
                 reader.join(max(deadline - time.monotonic(), 0))
         return self.tallies
+
+    def _patience(self) -> float:
+        """How long to wait for a sink that takes nothing. Whoever stops a watch wants it soon."""
+        patience = self._settings.sink_timeout
+        return min(patience, _SECONDS_FOR_SINKS) if self._stopping.is_set() else patience
 
     def _round(self, channels: Sequence[Channel]) -> None:
         began = time.monotonic()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 from pdiff.core.component import Component
 from pdiff.core.registry import registry
 from pdiff.errors import FootageError
+from pdiff.urls import redacted, resembles_url
 from pdiff.video.listing import IMAGE_SUFFIXES, absolute, footage_under
 from pdiff.video.source import Video
 
@@ -113,6 +114,8 @@ def videos_under(folder: Path, fps: float | None = None) -> list[Video]:
 
 def _videos_at(path: Path, split: Split, benchmarks: dict[Path, dict[Path, Video]]) -> list[Video]:
     if not path.exists():
+        if resembles_url(str(path)):
+            raise FootageError(f"{redacted(str(path))} is no file. Only `pdiff watch` reads URLs.")
         raise FootageError(f"{path} does not exist.")
     dataset = dataset_around(path)
     if dataset and dataset.root == path:

@@ -1,13 +1,13 @@
 """Where `pdiff watch` sends its notices: lines of JSON, a webhook, and a clip of each anomaly."""
 
+import logging
 from base64 import b64encode
 from collections import defaultdict, deque
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
-from time import sleep
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, SecretStr
 
@@ -15,9 +15,12 @@ import pdiff
 
 if TYPE_CHECKING:
     from av import VideoFrame
+    from urllib3 import BaseHTTPResponse, PoolManager
 
-_FIRST_RETRY = 0.5
-_WORTH_RETRYING = (408, 429)
+logger = logging.getLogger("pdiff.webhook")
+
+_LONGEST_BACKOFF = 10
+_WORTH_RETRYING = (408, 429, *range(500, 600))
 
 
 class JsonLines(pdiff.Sink):
@@ -51,8 +54,8 @@ class Webhook(pdiff.Sink):
         """More headers, such as Authorization."""
         timeout: PositiveFloat = 5
         """Seconds to wait for an answer."""
-        retries: NonNegativeInt = 3
-        """How often to try a notice again, after half a second and then twice as long each time."""
+        retries: NonNegativeInt = 360
+        """How often to try a notice again. Waits grow to 10 s, so 360 last about an hour."""
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -65,44 +68,93 @@ class Webhook(pdiff.Sink):
                 "A webhook is a URL such as https://HOST/PATH. Escape any / ? # in a password."
             ) from None
         login, _, host = parts.netloc.rpartition("@")
-        self._url = quote(parts._replace(netloc=host).geturl(), safe="%/:=&?~#+!$,;'@()*[]")
+        self._url = parts._replace(netloc=host).geturl()
         self._headers = {"Content-Type": "application/json", "User-Agent": "pdiff"}
         if login:
-            self._headers["Authorization"] = f"Basic {b64encode(unquote(login).encode()).decode()}"
+            self._headers["Authorization"] = _basic(login)
         self._headers |= {name: value.get_secret_value() for name, value in options.headers.items()}
+        self._pool = _pool(parts.scheme, host)
 
     def send(self, notice: pdiff.Notice) -> None:
-        for attempt in range(self.options.retries + 1):
-            sleep(_FIRST_RETRY * 2 ** (attempt - 1) if attempt else 0)
+        from urllib3 import Retry
+        from urllib3.exceptions import HTTPError, InvalidHeader, MaxRetryError
+
+        # The policy is applied here, since a pool that is given one logs the URL at each retry.
+        retry = Retry(
+            self.options.retries,
+            allowed_methods=None,
+            status_forcelist=_WORTH_RETRYING,
+            backoff_factor=0.25,
+            backoff_max=_LONGEST_BACKOFF,
+        )
+        while True:
+            answer = None
             try:
-                status = self._post(notice.to_json().encode())
-            except ConnectionError as error:
-                reason = str(error)
-                continue
-            if status < 300:
-                return
-            reason = f"it answered {status}"
-            if status < 500 and status not in _WORTH_RETRYING:
+                answer = self._post(notice)
+            except HTTPError as error:
+                reason = _reason(error)
+            else:
+                if answer.status < 300:
+                    return
+                reason = f"it answered {answer.status}"
+                if not retry.is_retry("POST", answer.status):
+                    break
+            try:
+                retry = retry.increment("POST")
+            except MaxRetryError:
                 break
+            if len(retry.history) == 1:
+                logger.warning(f"a webhook failed: {reason}. Its notices will wait.")
+            try:
+                retry.sleep(answer)
+            except InvalidHeader:  # A Retry-After that is neither seconds nor a date.
+                retry.sleep()
         raise pdiff.PdiffError(f"the {notice.state} of {notice.id} was not delivered: {reason}.")
 
-    def _post(self, body: bytes) -> int:
-        from http.client import HTTPException
-        from urllib import request
-
-        # No redirect is followed: it would turn the post into a GET, and seem to succeed.
-        opener = request.OpenerDirector()
-        for handler in (request.ProxyHandler, request.HTTPHandler, request.HTTPSHandler):
-            opener.add_handler(handler())
-        post = request.Request(self._url, body, self._headers)
+    def _post(self, notice: pdiff.Notice) -> "BaseHTTPResponse":
         try:
-            with opener.open(post, timeout=self.options.timeout) as answer:
-                return int(answer.status)
-        except (OSError, HTTPException, ValueError) as error:
-            cause = getattr(error, "reason", error)
-            raise ConnectionError(
-                getattr(cause, "strerror", None) or type(cause).__name__
-            ) from None
+            answer = self._pool.request(
+                "POST",
+                self._url,
+                body=notice.to_json().encode(),
+                headers=self._headers,
+                timeout=self.options.timeout,
+                retries=False,
+                redirect=False,  # It would turn the post into a GET, and seem to succeed.
+                preload_content=False,
+            )
+        except ValueError:  # Its text quotes the secret.
+            raise pdiff.PdiffError("its URL or a header holds a forbidden character.") from None
+        answer.close()  # The body is of no use, and may never end.
+        return answer
+
+
+def _pool(scheme: str, host: str) -> "PoolManager":
+    """Connections to a host, through the proxy that the environment names for it."""
+    from urllib.request import getproxies, proxy_bypass
+
+    from urllib3 import PoolManager, ProxyManager
+
+    proxy = getproxies().get(scheme)
+    if not proxy or proxy_bypass(host):
+        return PoolManager()
+    parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    if parts.scheme not in ("http", "https"):
+        raise pdiff.PdiffError(f"A webhook needs an HTTP proxy, but {scheme}_proxy is not one.")
+    login, _, address = parts.netloc.rpartition("@")
+    headers = {"Proxy-Authorization": _basic(login)} if login else None
+    return ProxyManager(f"{parts.scheme}://{address}", proxy_headers=headers)
+
+
+def _basic(login: str) -> str:
+    return f"Basic {b64encode(unquote(login).encode()).decode()}"
+
+
+def _reason(error: BaseException) -> str:
+    """The system's own words for a failure. urllib3's hold the URL."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 class Clip(pdiff.Sink):

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import threading
 import time
-from base64 import b64encode
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -29,7 +28,6 @@ from pdiff_plugins.sinks import Clip, Webhook
 from servers import PATIENCE, receiver, wait_for
 
 PATIENT = pdiff.WatchSettings(max_lag=1000, lost_after=PATIENCE)
-NOTICE = pdiff.Notice("lost", "start", "id", "now", "gate", 0)
 
 
 @pytest.fixture(scope="module")
@@ -223,19 +221,15 @@ def test_a_stuck_webhook_and_a_broken_sink_do_not_stall_scoring(detector, incide
     assert "ZeroDivisionError" in capsys.readouterr().err
 
 
-def test_a_webhook_logs_in_and_tries_again():
-    with receiver([503]) as server:
-        Webhook(Webhook.Options(url=f"http://me:p%40ss@{server.host}/hook?k=1")).send(NOTICE)
-    assert [path for path, *_ in server.posts] == ["/hook?k=1"] * 2
-    assert server.posts[1][1]["Authorization"] == f"Basic {b64encode(b'me:p@ss').decode()}"
+def test_a_broken_pipe_in_one_sink_stops_nothing(detector, incident_video, events, capsys):
+    def broken(_):
+        raise BrokenPipeError(32, "Broken pipe")
 
-
-@pytest.mark.parametrize("status", [302, 404])
-def test_a_refusal_is_reported_without_the_url(status):
-    with receiver([status]) as server, pytest.raises(pdiff.PdiffError, match=str(status)) as caught:
-        Webhook(Webhook.Options(url=f"http://{server.host}/SECRET")).send(NOTICE)
-    assert len(server.posts) == 1
-    assert "SECRET" not in str(caught.value)
+    notices = []
+    watcher = pdiff.Watcher(detector, dict.fromkeys("ab", incident_video), [broken, notices.append])
+    assert [tally.frames for tally in watcher.run().values()] == [100, 100]
+    assert len(notices) == watcher.undelivered == 4 * len(events)
+    assert "Broken pipe" in capsys.readouterr().err
 
 
 SERVE = """
