@@ -78,7 +78,7 @@ class EventPublisher:
         if change.kind == "start":
             self._anomaly_id = self._new_id()
             fields |= {"end": None, "last_frame": None}
-        self._send(Notice("anomaly", change.kind, self._anomaly_id, _now(), **fields))
+        self._send(Notice(state=change.kind, id=self._anomaly_id, at=_now(), **fields))
 
     def health(self, fault: CameraFault | None, time: float, reason: str | None = None) -> None:
         """Say how the source is now. `reason` is for a fault that ends with no recovery."""
