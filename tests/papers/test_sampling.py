@@ -46,6 +46,26 @@ def test_a_perfect_denoiser_leads_to_its_picture(name, prediction):
     assert len(inputs) == 10 and inputs[0].std() == pytest.approx(1, abs=0.2)
 
 
+@pytest.mark.parametrize("prediction", ["sample", "v_prediction"])
+@pytest.mark.parametrize(
+    "choice", [{"type": "ddim"}, {"type": "diffusers", "scheduler": "EulerDiscreteScheduler"}]
+)
+def test_one_step_tells_the_denoiser_that_its_input_is_all_noise(choice, prediction):
+    chosen, levels = sampler(choice | {"steps": 1}, prediction), []
+
+    def predict(noisy, level):
+        """What is best for data that is 0.5, give or take 0.2."""
+        levels.append(level)
+        share = chosen.schedule.signal_share(torch.tensor(level))
+        gain = 0.04 * share.sqrt() / (0.04 * share + 1 - share)
+        clean = 0.5 + gain * (noisy - 0.5 * share.sqrt())
+        noise = (noisy - share.sqrt() * clean) / (1 - share).sqrt()
+        return chosen.schedule.goal(clean, noise, torch.tensor([level]))
+
+    assert (sample(chosen, predict) - 0.5).abs().max() < 0.01
+    assert levels == [999]
+
+
 @pytest.mark.parametrize("name", ["DDPMScheduler", "EulerAncestralDiscreteScheduler"])
 def test_a_scheduler_s_own_noise_belongs_to_the_frame(name):
     chosen = sampler({"type": "diffusers", "scheduler": name})
@@ -60,6 +80,11 @@ def test_a_scheduler_s_own_noise_belongs_to_the_frame(name):
         ({"scheduler": "FlowMatchEulerDiscreteScheduler"}, "can't follow the schedule"),
         ({"settings": {"solver_ordr": 3}}, "Did you mean 'solver_order'"),
         ({"settings": {"algorithm_type": "guess"}}, "can't run as set"),
+        ({"scheduler": "DDIMInverseScheduler"}, "does not lead from noise"),
+        ({"scheduler": "DPMSolverMultistepInverseScheduler"}, "does not lead from noise"),
+        ({"scheduler": "CogVideoXDDIMScheduler"}, "does not lead from noise"),
+        ({"steps": 1}, "2 or more steps"),
+        ({"type": "ddim", "steps": 1}, "2 or more steps"),
         ({"type": "direct"}, "predicts noise"),
     ],
 )
