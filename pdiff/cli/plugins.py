@@ -35,7 +35,8 @@ def list_components(
         logger.warning(problem)
     entries = [entry for group in registry().by_kind().values() for entry in group]
     words = [(entry.component.kind, entry.component.name, entry.origin) for entry in entries]
-    if only and only not in (known := {word for own in words for word in own}):
+    known = {word for own in words for word in own}
+    if only and only not in known:
         raise PluginError(f"There is no kind, component or plugin '{only}'. {suggest(only, known)}")
     for entry, (kind, name, origin) in zip(entries, words, strict=True):
         if only in (None, kind, name, origin):

@@ -54,8 +54,10 @@ def copy(
     from pdiff.files import write_text
     from pdiff.recipes import recipe_path
 
-    source, file = recipe_path(recipe), file or Path()
-    file = file / source.name if file.is_dir() else file
+    source = recipe_path(recipe)
+    file = file or Path()
+    if file.is_dir():
+        file = file / source.name
     if file.exists() and not overwrite:
         raise RecipeError(f"{file} already exists. Name another file, or add --overwrite.")
     write_text(file, source.read_text(encoding="utf-8"))

@@ -52,15 +52,22 @@ def _parameter(parameter: Any) -> tuple[str, str, str]:
     if parameter.param_type_name == "option":
         flags = " / ".join([*parameter.opts, *parameter.secondary_opts])
         value = flags if parameter.is_flag else f"{flags} {value}"
-    default = "" if parameter.default is None or parameter.default is False else parameter.default
-    shown = "required" if parameter.required else _code("on" if default is True else str(default))
-    return _code(value), shown, parameter.help or ""
+    return _code(value), _default(parameter), parameter.help or ""
+
+
+def _default(parameter: Any) -> str:
+    if parameter.required:
+        return "required"
+    if parameter.default is None or parameter.default is False:
+        return ""
+    return _code("on" if parameter.default is True else str(parameter.default))
 
 
 def _components() -> Iterator[str]:
     for kind, entries in registry().by_kind().items():
         built_in = [entry.component for entry in entries if entry.origin == DISTRIBUTION]
-        yield from [f"### Kind: {kind}"] if built_in else []
+        if built_in:
+            yield f"### Kind: {kind}"
         for component in built_in:
             yield f"#### `{component.name}`"
             yield component.summary()
@@ -86,7 +93,7 @@ def _cell(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    return text and f"`{text}`"
+    return f"`{text}`" if text else ""
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ def shipped_recipes() -> dict[str, Path]:
     """The recipes that come with pdiff, by name."""
     root = Path(str(files("pdiff_recipes")))
     paths = (path for path in root.rglob("*.yaml") if path.parent != root / "sweeps")
-    return dict(sorted((p.relative_to(root).with_suffix("").as_posix(), p) for p in paths))
+    recipes = {path.relative_to(root).with_suffix("").as_posix(): path for path in paths}
+    return dict(sorted(recipes.items()))
 
 
 def recipe_path(name: str | Path, folder: Path = Path()) -> Path:

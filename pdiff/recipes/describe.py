@@ -9,11 +9,13 @@ from pdiff.core.registry import KIND_MARKER, registry
 from pdiff.recipes import shipped_recipes
 from pdiff.recipes.schema import Recipe
 
+Schema = dict[str, Any]
+
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _TYPES = {"boolean": "true or false", "string": "text", "object": "mapping"}
 
 
-class Described(NamedTuple):
+class OptionInfo(NamedTuple):
     key: str
     values: str
     default: str
@@ -21,45 +23,52 @@ class Described(NamedTuple):
     description: str
 
 
-def describe_options(options: type[Options]) -> list[Described]:
+def describe_options(options: type[Options]) -> list[OptionInfo]:
     """Every option. Those of a nested section have dotted keys."""
     schema = options.model_json_schema()
-    return list(_described(schema, schema.get("$defs", {}), ""))
+    return list(_options_in(schema, schema.get("$defs", {}), ""))
 
 
-def _described(schema: dict[str, Any], shared: dict[str, Any], prefix: str) -> Iterator[Described]:
+def _options_in(schema: Schema, definitions: Schema, prefix: str) -> Iterator[OptionInfo]:
     for name, field in schema["properties"].items():
-        if "properties" in (section := _resolved(field, shared)):
-            yield from _described(section, shared, f"{prefix}{name}.")
+        section = _resolved(field, definitions)
+        if "properties" in section:
+            yield from _options_in(section, definitions, f"{prefix}{name}.")
             continue
-        default = json.dumps(field["default"]).replace('"', "") if "default" in field else ""
         description = " ".join(field.get("description", "").split())
-        default = "''" if field.get("default") == "" else default
-        yield Described(prefix + name, _values(field, shared), default, description)
-        if "properties" in (entry := _resolved(field.get("additionalProperties"), shared)):
-            yield from _described(entry, shared, f"{prefix}{name}.NAME.")
+        yield OptionInfo(prefix + name, _values(field, definitions), _default(field), description)
+        entry = _resolved(field.get("additionalProperties"), definitions)
+        if "properties" in entry:
+            yield from _options_in(entry, definitions, f"{prefix}{name}.NAME.")
 
 
-def _resolved(schema: Any, shared: dict[str, Any]) -> dict[str, Any]:
+def _default(field: Schema) -> str:
+    if "default" not in field:
+        return ""
+    if field["default"] == "":
+        return "''"
+    return json.dumps(field["default"]).replace('"', "")
+
+
+def _resolved(schema: Any, definitions: Schema) -> Schema:
     if not isinstance(schema, dict):
         return {}
-    return shared[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+    return definitions[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
 
 
-def _values(given: Any, shared: dict[str, Any]) -> str:
-    schema = _resolved(given, shared)
+def _values(given: Any, definitions: Schema) -> str:
+    schema = _resolved(given, definitions)
     if KIND_MARKER in schema:
         return f"any {schema[KIND_MARKER]}"
     if "anyOf" in schema:
-        return ", or ".join(_values(choice, shared) for choice in schema["anyOf"])
+        return ", or ".join(_values(choice, definitions) for choice in schema["anyOf"])
     if "enum" in schema or "const" in schema:
         return ", ".join(map(str, schema.get("enum") or [schema["const"]]))
     if schema.get("type") == "array":
-        return (
-            f"list of {_values(schema.get('items') or schema.get('prefixItems', [0])[0], shared)}"
-        )
+        item = schema.get("items") or schema.get("prefixItems", [None])[0]
+        return f"list of {_values(item, definitions)}"
     if isinstance(schema.get("additionalProperties"), dict):
-        return f"NAME: {_values(schema['additionalProperties'], shared)}"
+        return f"NAME: {_values(schema['additionalProperties'], definitions)}"
     bounds = " and ".join(
         f"{sign} {schema[key]:g}" for key, sign in _BOUNDS.items() if key in schema
     )
@@ -67,10 +76,8 @@ def _values(given: Any, shared: dict[str, Any]) -> str:
     return f"{_TYPES.get(kind, kind)} {bounds}".strip()
 
 
-Schema = dict[str, Any]
-
-
 def recipe_schema() -> Schema:
+    """A JSON schema of recipes, with the options of every component on offer."""
     definitions: dict[str, Schema] = {}
     body = _define(Recipe, "recipe", definitions)
     body["patternProperties"] = {r"\.": {"description": "Short for nested keys."}}
@@ -110,6 +117,7 @@ def _define(options: type[Options], name: str, definitions: dict[str, Schema]) -
 
 
 def _adapted(schema: Any) -> Any:
+    """A file may extend another, so nothing is required, and null removes a named entry."""
     if isinstance(schema, list):
         return [_adapted(item) for item in schema]
     if not isinstance(schema, dict):

@@ -1,4 +1,8 @@
-"""The layers of a DDPM U-Net, which MA-PDM's three networks share."""
+"""The layers of a DDPM U-Net, which MA-PDM's three networks share.
+
+diffusers' `ResnetBlock2D` and `Attention` give the same values, but take two seconds to import,
+are no quicker, and use CUDA's own group normalisation.
+"""
 
 import math
 from collections.abc import Sequence
@@ -30,11 +34,13 @@ class GroupNorm(nn.GroupNorm):
         count, channels, height, width = features.shape
         means = features.mean((2, 3), dtype=torch.float32)
         squares = torch.linalg.vector_norm(features, dim=(2, 3), dtype=torch.float32).square()
-        mean, square = (m.view(count, self.num_groups, -1).mean(2, True) for m in (means, squares))
+        mean = means.view(count, self.num_groups, -1).mean(2, keepdim=True)
+        square = squares.view(count, self.num_groups, -1).mean(2, keepdim=True)
         variance = (square / (height * width) - mean.square()).clamp(min=0)
         scale = (variance + self.eps).rsqrt() * self.weight.view(self.num_groups, -1)
         shift = self.bias.view(self.num_groups, -1) - mean * scale
-        shift, scale = (v.view(count, channels, 1, 1).to(features.dtype) for v in (shift, scale))
+        shift = shift.view(count, channels, 1, 1).to(features.dtype)
+        scale = scale.view(count, channels, 1, 1).to(features.dtype)
         return torch.addcmul(shift, features, scale)
 
 
@@ -45,8 +51,10 @@ def group_norm(channels: int) -> nn.GroupNorm:
 
 def regroup(network: nn.Module, groups: int | None) -> None:
     """Give every normalisation this many groups, however narrow its layer."""
+    if groups is None:
+        return
     for module in network.modules():
-        if groups and isinstance(module, nn.GroupNorm):
+        if isinstance(module, nn.GroupNorm):
             if module.num_channels % groups:
                 raise RecipeError(f"{groups} groups don't divide a width of {module.num_channels}")
             module.num_groups = groups
@@ -68,7 +76,10 @@ class Attention(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.norm = group_norm(channels)
-        self.q, self.k, self.v, self.out = (nn.Linear(channels, channels) for _ in range(4))
+        self.q = nn.Linear(channels, channels)
+        self.k = nn.Linear(channels, channels)
+        self.v = nn.Linear(channels, channels)
+        self.out = nn.Linear(channels, channels)
 
     def forward(self, features: Tensor) -> Tensor:
         tokens = to_tokens(self.norm(features))
@@ -134,11 +145,12 @@ class DownPath(nn.Module):
     def forward(self, image: Tensor, embedding: Tensor | None = None) -> list[Tensor]:
         features = [self.stem(image)]
         for level, block in enumerate(self.blocks):
-            if level:
+            if level > 0:
                 features.append(functional.avg_pool2d(features[-1], 2))
             features.append(block(features[-1], embedding))
         return features
 
 
 def doubled(features: Tensor) -> Tensor:
+    """Nearest-neighbour upsampling by two."""
     return functional.interpolate(features, scale_factor=2.0, mode="nearest")

@@ -76,15 +76,21 @@ class Position(pdiff.Condition):
 
     def forward(self, patches: pdiff.Patches) -> pdiff.Guidance:
         camera, top, left = patches.places
-        middle, spacing = self.setup.patch / 2, self.options.spacing
-        y, x = (top + middle) / spacing, (left + middle) / spacing * self.options.columns
+        middle = self.setup.patch / 2
+        y = (top + middle) / self.options.spacing
+        x = (left + middle) / self.options.spacing
+        if not self.options.columns:
+            x = torch.zeros_like(x)
         first = (camera * self.rows + y.long()) * self.columns + x.long()
-        down, right = (y - y.floor())[:, None], (x - x.floor())[:, None]
-        a, b, c, d = (
+        top_left, top_right, bottom_left, bottom_right = (
             self.vectors.index_select(0, first + offset)
             for offset in (0, 1, self.columns, self.columns + 1)
         )
-        return pdiff.Guidance(embedding=a.lerp(b, right).lerp(c.lerp(d, right), down))
+        right = (x - x.floor())[:, None]
+        down = (y - y.floor())[:, None]
+        upper = top_left.lerp(top_right, right)
+        lower = bottom_left.lerp(bottom_right, right)
+        return pdiff.Guidance(embedding=upper.lerp(lower, down))
 
 
 class Decoder(nn.Module):
@@ -138,19 +144,21 @@ class AppearanceEncoder(pdiff.Condition):
         regroup(self, options.groups)
 
     def forward(self, patches: pdiff.Patches) -> pdiff.Guidance:
-        frame, skips_from = patches.values[:, 0], self.options.skips
+        frame = patches.values[:, 0]
         encoded = self.encoder(frame)
         recall = self.memory(encoded[-1], patches.places)
-        skips = encoded if skips_from in ("encoder", "both") else []
+        skips = encoded if self.options.skips in ("encoder", "both") else []
         loss = residual = None
-        decoder_skips = skips_from in ("decoder", "both")
+        decoder_skips = self.options.skips in ("decoder", "both")
         # The decoder is a twentieth of the work, so it runs only when something reads it.
         if decoder_skips or self.training or patches.scored:
             decoded = self.decoder(recall.features)
-            skips = skips + decoded if decoder_skips else skips
+            if decoder_skips:
+                skips = skips + decoded
             rebuilt = self.head(decoded[-1]).float()
             loss = self.options.reconstruction_weight * functional.mse_loss(rebuilt, frame)
-            loss = loss if recall.loss is None else loss + recall.loss
+            if recall.loss is not None:
+                loss = loss + recall.loss
             residual = (rebuilt.clamp(-1, 1) - frame) / 2
         semantic = self.semantic(recall.features).mean((2, 3))
         return pdiff.Guidance(skips=tuple(skips), embedding=semantic, loss=loss, residual=residual)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -35,7 +36,8 @@ class UNet(pdiff.Denoiser):
 
     def __init__(self, options: Options, setup: pdiff.Setup, wiring: pdiff.Wiring) -> None:
         super().__init__(options, setup, wiring)
-        widths, embedding = options.widths, 4 * options.widths[0]
+        widths = options.widths
+        embedding = 4 * widths[0]
         require_halvings(wiring.size, len(widths) - 1, self.name)
         skips = DownPath.shapes(widths, wiring.size)
         self.intake = pdiff.Intake(wiring, embedding, skips)
@@ -93,7 +95,8 @@ class _Embedding(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.level, self.mix = nn.Linear(2, width), nn.Linear(width, width)
+        self.level = nn.Linear(2, width)
+        self.mix = nn.Linear(width, width)
 
     def forward(
         self, level: Tensor, intake: pdiff.Intake, guidance: Sequence[pdiff.Guidance]
@@ -104,6 +107,8 @@ class _Embedding(nn.Module):
 
 
 class _Block(nn.Module):
+    """A residual block with no normalisation, which starts as the identity."""
+
     def __init__(self, channels: int, embedding: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(channels, channels, 3, padding=1)
@@ -137,14 +142,15 @@ class CompactUNet(pdiff.Denoiser):
         height, width = (side // fold for side in wiring.size)
         require_halvings((height, width), len(widths) - 1, self.name)
         skips = [(k, height >> level, width >> level) for level, k in enumerate(widths)]
-        self.intake, self.embed = pdiff.Intake(wiring, embedding, skips), _Embedding(embedding)
+        self.intake = pdiff.Intake(wiring, embedding, skips)
+        self.embed = _Embedding(embedding)
         inputs = [self.intake.channels, *widths]
-        self.entries = nn.ModuleList(
-            nn.Conv2d(inputs[level], k, step := 2 if level else fold, step)
-            for level, k in enumerate(widths)
-        )
-        self.down = nn.ModuleList(_Block(k, embedding) for k in widths)
-        coarse_to_fine = list(zip(widths[:0:-1], widths[-2::-1], strict=True))
+        self.entries = nn.ModuleList()
+        for level, channels in enumerate(widths):
+            stride = fold if level == 0 else 2
+            self.entries.append(nn.Conv2d(inputs[level], channels, stride, stride))
+        self.down = nn.ModuleList(_Block(channels, embedding) for channels in widths)
+        coarse_to_fine = list(pairwise(reversed(widths)))
         self.exits = nn.ModuleList(_Pointwise(coarse, fine) for coarse, fine in coarse_to_fine)
         self.up = nn.ModuleList(_Block(fine, embedding) for _, fine in coarse_to_fine)
         self.head = _zeroed(_Pointwise(widths[0], wiring.channels * fold**2))
@@ -152,9 +158,11 @@ class CompactUNet(pdiff.Denoiser):
 
     def forward(self, noisy: Tensor, level: Tensor, guidance: Sequence[pdiff.Guidance]) -> Tensor:
         embedding = self.embed(level, self.intake, guidance)
-        hidden, features = self.intake.input(noisy, guidance), []
+        hidden = self.intake.input(noisy, guidance)
+        features = []
         for enter, block in zip(self.entries, self.down, strict=True):
-            features.append(hidden := block(enter(hidden), embedding))
+            hidden = block(enter(hidden), embedding)
+            features.append(hidden)
         *skips, hidden = self.intake.skips(features, guidance)
         for leave, block, skip in zip(self.exits, self.up, reversed(skips), strict=True):
             hidden = block(doubled(leave(hidden)).add_(skip), embedding)
@@ -176,7 +184,8 @@ class MLP(pdiff.Denoiser):
 
     def __init__(self, options: Options, setup: pdiff.Setup, wiring: pdiff.Wiring) -> None:
         super().__init__(options, setup, wiring)
-        width, area = options.width, math.prod(wiring.size)
+        width = options.width
+        area = math.prod(wiring.size)
         self.intake = pdiff.Intake(wiring, options.embedding, [(width, 1, 1)])
         self.embed = _Embedding(options.embedding)
         self.entry = nn.Linear(self.intake.channels * area, width)

@@ -11,6 +11,7 @@ import pdiff
 
 _APPEARANCE = "guides.1"
 _MEMORY_GRID = 4
+_SUPPORTED = {"model.num_res_blocks": 1, "diffusion.beta_schedule": "linear"}
 _RENAMES = {
     r"^diffUNet\.temb\.": "denoiser.embed.",
     r"^diffUNet\.conv_in\.": "denoiser.down.stem.",
@@ -39,7 +40,7 @@ _PROJECTION = re.compile(r"\.(q|k|v|out)\.weight$")
 
 
 class MAPDMImporter(pdiff.Importer):
-    """Imports the averaged weights, which the authors score with, into the recipe `ma-pdm`."""
+    """Imports the EMA weights, which the authors score with, into the recipe `ma-pdm`."""
 
     name = "ma-pdm"
 
@@ -50,16 +51,15 @@ class MAPDMImporter(pdiff.Importer):
         def setting(path: str) -> Any:
             return _setting(checkpoint, path)
 
-        for path, supported in {
-            "model.num_res_blocks": 1,
-            "diffusion.beta_schedule": "linear",
-        }.items():
+        for path, supported in _SUPPORTED.items():
             if setting(path) != supported:
                 raise pdiff.ModelError(f"config.{path} is {setting(path)!r}, not {supported!r}.")
         try:
-            size, patch = setting("data.image_size"), setting("data.patch_size")
+            size = setting("data.image_size")
+            patch = setting("data.patch_size")
             widths = [setting("model.ch") * factor for factor in setting("model.ch_mult")]
-            slots, fits_grid = setting("model.m_size") ** 2, size == _MEMORY_GRID * patch
+            slots = setting("model.m_size") ** 2
+            fits_grid = size == _MEMORY_GRID * patch
         except TypeError as error:
             raise pdiff.ModelError(f"a size in its config is not a number: {error}.") from error
         if not fits_grid:
@@ -71,7 +71,8 @@ class MAPDMImporter(pdiff.Importer):
         found = (re.match(r"diffUNet\.down\.(\d+)\.attn\.", name) for name in weights)
         attention = sorted({int(match[1]) for match in found if match})
         sizes = {"widths": widths, "attention": attention, "groups": 32}
-        if (stem := weights.get("diffUNet.conv_in.weight")) is None or stem.ndim != 4:
+        stem = weights.get("diffUNet.conv_in.weight")
+        if stem is None or stem.ndim != 4:
             raise pdiff.ModelError("it lacks the convolution diffUNet.conv_in.")
         changes = {
             "description": "MA-PDM, imported from a checkpoint of its authors' code",
@@ -95,11 +96,12 @@ class MAPDMImporter(pdiff.Importer):
         return {name: _our_layout(name, tensor) for name, tensor in renamed.items()}
 
     def steps(self, checkpoint: Mapping[str, Any]) -> int:
-        return step if isinstance(step := checkpoint.get("step"), int) else 0
+        step = checkpoint.get("step")
+        return step if isinstance(step, int) else 0
 
 
 def _tensors(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
-    """The averaged weights where there are any, without the prefix that DataParallel adds."""
+    """The EMA weights where there are any, without the prefix that DataParallel adds."""
     groups = (checkpoint.get(key) for key in ("state_dict", "ema_helper"))
     return {
         str(name).removeprefix("module."): tensor

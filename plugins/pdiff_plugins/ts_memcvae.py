@@ -38,9 +38,9 @@ class PrototypeMemory(pdiff.Memory):
         with torch.autocast(features.device.type, enabled=False):
             queries = functional.normalize(features.float().movedim(1, -1), dim=-1)
             items = functional.normalize(self.items)
-            likeness = queries @ items.T
-            read = likeness.softmax(-1) @ items
-        squared = (2 - 2 * likeness.topk(2).values).clamp(min=1e-8)
+            similarity = queries @ items.T
+            read = similarity.softmax(-1) @ items
+        squared = (2 - 2 * similarity.topk(2).values).clamp(min=1e-8)
         nearest, second = squared.sqrt().unbind(-1)
         hinge = (nearest - second + self.options.margin).relu()
         distance = squared[..., 0]
@@ -48,20 +48,22 @@ class PrototypeMemory(pdiff.Memory):
         return pdiff.Recall(torch.cat([queries, read], -1).movedim(-1, 1), loss, distance)
 
 
-def unit(convolution: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
+def _with_norm(convolution: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
     return nn.Sequential(convolution, nn.BatchNorm2d(convolution.out_channels), nn.ReLU())
 
 
-def keep(channels: int, out_channels: int) -> nn.Sequential:
-    return unit(nn.Conv2d(channels, out_channels, 3, padding=1, bias=False))
+def _conv(channels: int, out_channels: int) -> nn.Sequential:
+    return _with_norm(nn.Conv2d(channels, out_channels, 3, padding=1, bias=False))
 
 
-def down(channels: int, out_channels: int) -> nn.Sequential:
-    return unit(nn.Conv2d(channels, out_channels, 3, stride=2, padding=1, bias=False))
+def _downsample(channels: int, out_channels: int) -> nn.Sequential:
+    return _with_norm(nn.Conv2d(channels, out_channels, 3, stride=2, padding=1, bias=False))
 
 
-def up(channels: int, out_channels: int) -> nn.Sequential:
-    return unit(nn.ConvTranspose2d(channels, out_channels, 4, stride=2, padding=1, bias=False))
+def _upsample(channels: int, out_channels: int) -> nn.Sequential:
+    return _with_norm(
+        nn.ConvTranspose2d(channels, out_channels, 4, stride=2, padding=1, bias=False)
+    )
 
 
 class Encoder(nn.Module):
@@ -69,8 +71,8 @@ class Encoder(nn.Module):
 
     def __init__(self, channels: int, widths: Sequence[int]) -> None:
         super().__init__()
-        coarser = (nn.Sequential(down(a, b), keep(b, b)) for a, b in pairwise(widths))
-        self.levels = nn.ModuleList([keep(channels, widths[0]), *coarser])
+        coarser = (nn.Sequential(_downsample(a, b), _conv(b, b)) for a, b in pairwise(widths))
+        self.levels = nn.ModuleList([_conv(channels, widths[0]), *coarser])
 
     def forward(self, image: Tensor) -> list[Tensor]:
         features = [image]
@@ -91,13 +93,16 @@ class MultiMemAE(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = Encoder(channels, widths)
-        self.memories, self.ups, self.fusions = nn.ModuleDict(), nn.ModuleList(), nn.ModuleList()
+        self.memories = nn.ModuleDict()
+        self.ups = nn.ModuleList()
+        self.fusions = nn.ModuleList()
         for depth, (width, finer) in enumerate(pairwise(reversed(widths))):
             if depth in depths:
                 self.memories[str(depth)] = built = memory(width)
                 width = built.out_channels
-            self.ups.append(up(width, finer))
-            self.fusions.append(keep(finer if depth == len(widths) - 2 else 2 * finer, finer))
+            self.ups.append(_upsample(width, finer))
+            has_skip = depth < len(widths) - 2
+            self.fusions.append(_conv(2 * finer if has_skip else finer, finer))
         self.head = nn.Conv2d(widths[0], channels, 3, padding=1)
 
     def forward(self, image: Tensor, places: pdiff.Places) -> tuple[Tensor, list[pdiff.Recall]]:
@@ -109,7 +114,9 @@ class MultiMemAE(nn.Module):
                 recalls.append(self.memories[str(depth)](hidden, places))
                 hidden = recalls[-1].features
             hidden = enlarge(hidden)
-            hidden = fuse(torch.cat([hidden, skips.pop()], 1) if skips else hidden)
+            if skips:
+                hidden = torch.cat([hidden, skips.pop()], 1)
+            hidden = fuse(hidden)
         return self.head(hidden).float(), recalls
 
 
@@ -145,8 +152,8 @@ class TwoStreamCVAE(nn.Module):
             self.flow_encoder = Encoder(flow, widths)
             self.prior = nn.Conv2d(widths[-1], 2 * latent, 1)
         self.decoder = nn.Sequential(
-            keep(latent + (widths[-1] if flow else 0), widths[-1]),
-            *(nn.Sequential(up(a, b), keep(b, b)) for a, b in pairwise(reversed(widths))),
+            _conv(latent + (widths[-1] if flow else 0), widths[-1]),
+            *(nn.Sequential(_upsample(a, b), _conv(b, b)) for a, b in pairwise(reversed(widths))),
             nn.Conv2d(widths[0], out_channels, 3, padding=1),
         )
 
@@ -161,7 +168,8 @@ class TwoStreamCVAE(nn.Module):
             prior = Gaussian(torch.zeros_like(code), torch.zeros_like(code))
         else:
             motion = self.flow_encoder(flow)[-1]
-            prior, code = Gaussian.of(self.prior(motion)), torch.cat([code, motion], 1)
+            prior = Gaussian.of(self.prior(motion))
+            code = torch.cat([code, motion], 1)
         return self.decoder(code).float(), posterior.divergence_from(prior)
 
 
@@ -221,10 +229,13 @@ class TSMemCVAE(pdiff.Model):
 
     @property
     def maps(self) -> tuple[str, ...]:
-        return ("error", "reconstruction", *(["memory"] if self.autoencoder.memories else []))
+        if self.autoencoder.memories:
+            return ("error", "reconstruction", "memory")
+        return ("error", "reconstruction")
 
     def losses(self, clips: pdiff.Clips) -> dict[str, Tensor]:
-        out, options = self._run(clips), self.options
+        out = self._run(clips)
+        options = self.options
         autoencoder = {"reconstruction": functional.mse_loss(out.rebuilt, out.original)}
         if memory := [recall.loss for recall in out.recalls if recall.loss is not None]:
             autoencoder["memory"] = torch.stack(memory).sum()
@@ -258,10 +269,16 @@ class TSMemCVAE(pdiff.Model):
         if flow is not None and flow.shape[2:] != target.shape[2:]:
             flow = functional.interpolate(flow, target.shape[2:], mode="bilinear")
         origin = torch.zeros_like(clips.cameras)
-        original = flow if flow is not None and self.options.reconstructs == "flow" else history
-        rebuilt, recalls = self.autoencoder(original, pdiff.Places(clips.cameras, origin, origin))
-        streams = (rebuilt, flow) if original is history else (history, rebuilt)
-        return Outputs(original, rebuilt, recalls, target, *self.cvae(*streams, clips.random))
+        places = pdiff.Places(clips.cameras, origin, origin)
+        if flow is not None and self.options.reconstructs == "flow":
+            original = flow
+            rebuilt, recalls = self.autoencoder(flow, places)
+            predicted, divergence = self.cvae(history, rebuilt, clips.random)
+        else:
+            original = history
+            rebuilt, recalls = self.autoencoder(history, places)
+            predicted, divergence = self.cvae(rebuilt, flow, clips.random)
+        return Outputs(original, rebuilt, recalls, target, predicted, divergence)
 
 
 def gradient_difference(predicted: Tensor, target: Tensor) -> Tensor:
