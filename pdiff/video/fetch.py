@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import shutil
 import tarfile
 import zipfile
 from collections.abc import Sequence
@@ -100,8 +101,7 @@ def _unpack(archive: Path, out: Path) -> list[Path]:
     with TemporaryDirectory(prefix=".unpacking-", dir=out) as scratch:
         try:
             if tarfile.is_tarfile(archive):
-                with tarfile.open(archive) as tar:
-                    tar.extractall(scratch, filter="data")
+                _extract_tar(archive, Path(scratch))
             else:
                 with zipfile.ZipFile(archive) as zipped:
                     zipped.extractall(scratch)  # It keeps paths inside, and makes no links.
@@ -114,6 +114,31 @@ def _unpack(archive: Path, out: Path) -> list[Path]:
             else:
                 top.rename(place)
     return list(moves.values())
+
+
+def _extract_tar(archive: Path, folder: Path) -> None:
+    """Write only folders and plain files, inside `folder`. A link becomes a copy of its file.
+
+    `extractall` has no filter for this before Python 3.11.4, and Debian 12 has 3.11.2.
+    """
+    folder = folder.resolve()
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            path = (folder / member.name).resolve()
+            if not path.is_relative_to(folder):
+                raise tarfile.TarError(f"'{member.name}' would lie outside its folder")
+            if member.isdir():
+                path.mkdir(parents=True, exist_ok=True)
+                continue
+            try:
+                content = tar.extractfile(member)
+            except (KeyError, RecursionError):  # A link to nothing in the archive, or to itself.
+                content = None
+            if content is None:
+                raise tarfile.TarError(f"'{member.name}' is neither a file nor a link to one")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with content, path.open("wb") as file:
+                shutil.copyfileobj(content, file)
 
 
 def _sha256(path: Path) -> str:

@@ -108,3 +108,27 @@ def test_archives_on_disk_are_verified_and_kept(server, tmp_path, monkeypatch):
 def test_other_benchmarks_say_where_to_get_them(tmp_path):
     with pytest.raises(FootageError, match="svip-lab"):
         fetch(ShanghaiTech, tmp_path)
+
+
+@pytest.mark.parametrize(("target", "inside"), [("001.tif", True), ("../../../../../x", False)])
+def test_a_link_becomes_a_copy_unless_it_leaves_the_archive(
+    target, inside, server, tmp_path, monkeypatch
+):
+    monkeypatch.delattr(tarfile.TarFile, "extractall")  # It is unsafe before Python 3.11.4.
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        file, link = tarfile.TarInfo(FRAME), tarfile.TarInfo(FRAME.replace("001.tif", "002.tif"))
+        file.size = len(CONTENT)
+        link.type, link.linkname = tarfile.SYMTYPE, target
+        tar.addfile(file, io.BytesIO(CONTENT))
+        tar.addfile(link)
+    server.body = buffer.getvalue()
+    expect(monkeypatch, Ucsd, server.url, server.body)
+    if inside:
+        fetch(Ucsd, tmp_path)
+        assert (tmp_path / link.name).read_bytes() == CONTENT
+        assert not (tmp_path / link.name).is_symlink()
+    else:
+        with pytest.raises(FootageError, match="safely"):
+            fetch(Ucsd, tmp_path)
+        assert not (tmp_path / "UCSD").exists()
