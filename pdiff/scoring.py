@@ -31,7 +31,7 @@ from pdiff.results import (
     write_events,
 )
 from pdiff.video.frames import Frame
-from pdiff.video.preprocess import FRAMES_TO_VALIDATE, Picture
+from pdiff.video.preprocess import Picture
 from pdiff.video.reader import FrameReader
 from pdiff.video.source import Video, stated_frames
 
@@ -208,7 +208,7 @@ def require_any_usable(detector: Detector, videos: Sequence[Video]) -> None:
 def _vet(detector: Detector, video: Video) -> None:
     reader, history = FrameReader(video, detector.preprocessing), detector.recipe.footage.history
     for _ in reader:
-        if reader.longest_run > max(history, FRAMES_TO_VALIDATE):
+        if reader.longest_run > history:
             break
     if reader.longest_run <= history and reader.damaged:
         reader.require_intact()

@@ -40,7 +40,9 @@ ScoringSets = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change how it scores, as in score.smoothing=2."),
 ]
 Size = Annotated[str | None, Option(help="One of the recipe's sizes, such as reduced or tiny.")]
-Fps = Annotated[float | None, Option(help="The frame rate of folders of frames.")]
+Fps = Annotated[
+    float | None, Option(help="The frame rate of folders of frames and of bare streams.")
+]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: a GPU if there is one.")]
 Ignores = Annotated[
     list[str] | None,

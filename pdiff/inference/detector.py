@@ -27,8 +27,9 @@ from pdiff.recipes.document import Overrides
 from pdiff.results import Event
 from pdiff.video.datasets import find_videos
 from pdiff.video.frames import Frame, Preprocessing
-from pdiff.video.preprocess import Picture, Preprocessor, RateSampler, Resizer, picture_size
+from pdiff.video.preprocess import Picture, Preprocessor, Resizer, picture_size
 from pdiff.video.reader import FrameReader
+from pdiff.video.sampling import RateSampler
 from pdiff.video.source import NOMINAL_FPS, Video
 
 _NAME = "The array"
@@ -51,7 +52,7 @@ class ArrayReader:
         if not len(self._pictures):
             return
         self._resize(first := self._pictures[0])  # It refuses what isn't a picture of this view.
-        self.size, sampler = picture_size(first), RateSampler(self._preprocessing.fps, _NAME)
+        self.size, sampler = picture_size(first), RateSampler(self._preprocessing.fps)
         ticks = [sampler.take(index, index / self._fps) for index in range(len(self._pictures))]
         working = (index for index, tick in enumerate(ticks) if tick)
         resized = self._on_gpu(working) if self._suits_a_gpu() else self._on_threads(working)

@@ -16,7 +16,7 @@ from pdiff.live.connection import Connection
 from pdiff.live.settings import WatchSettings
 from pdiff.live.sources import LiveSource
 from pdiff.video.frames import Frame, Preprocessing
-from pdiff.video.preprocess import FRAMES_TO_VALIDATE, Picture, Preprocessor, picture_size
+from pdiff.video.preprocess import Picture, Preprocessor, picture_size
 from pdiff.video.reader import FrameReader
 from pdiff.video.source import Video
 from pdiff.video.writer import snapshot
@@ -217,7 +217,7 @@ class LiveReader(Reader):
     def _follow(self, connection: Connection) -> None:
         self.queue.max_lag = None if connection.is_recording else self._settings.max_lag
         preprocessor, size, gap = Preprocessor(self._preprocessing, self._source.name), (0, 0), True
-        for count, decoded in enumerate(connection.pictures()):
+        for decoded in connection.pictures():
             if self.queue.closed.is_set():
                 return
             index = self._index
@@ -233,7 +233,7 @@ class LiveReader(Reader):
                     frame = afresh(frame) if gap else frame
                     size, gap = picture_size(decoded.picture), False
                 self._put(frame, size, decoded.picture)
-                self._has_worked |= count > FRAMES_TO_VALIDATE
+                self._has_worked |= frame.pixels is not None
 
 
 def _explained(error: Exception) -> str:

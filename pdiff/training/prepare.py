@@ -17,6 +17,7 @@ from pdiff.model.ensemble import Ensemble, outlines, preprocessing_for
 from pdiff.recipes.schema import FootageSettings, Recipe
 from pdiff.training.cache import cached_signal
 from pdiff.training.data import ClipSource, FrameStore, Sample, Split, split_footage
+from pdiff.video.reader import working_rate
 from pdiff.video.source import Video
 
 _RUNS, _RUN_LENGTH = 8, 60
@@ -172,7 +173,8 @@ def prepare(
     An `excerpt` is so many working frames from the start of each video.
     """
     probed = list(videos)[:: -(-len(videos) // _VIDEOS_TO_PROBE)]
-    preprocessing = preprocessing_for(recipe.footage, [video.probe() for video in probed])
+    footage = recipe.footage.model_copy(update={"fps": working_rate(probed, recipe.footage.fps)})
+    preprocessing = preprocessing_for(footage, [video.probe(as_shown=True) for video in probed])
     Ensemble(recipe, preprocessing)  # Parts that don't fit are refused before any decoding.
     history = recipe.footage.history
     store = FrameStore.open(folder, videos, preprocessing, history, excerpt)

@@ -1,5 +1,6 @@
 """From the paths that a user gives to named videos, through a benchmark's reader if one fits."""
 
+import logging
 import math
 from abc import abstractmethod
 from collections import Counter
@@ -13,11 +14,21 @@ from pdiff.core.component import Component
 from pdiff.core.registry import registry
 from pdiff.errors import FootageError
 from pdiff.urls import redacted, resembles_url
-from pdiff.video.listing import IMAGE_SUFFIXES, absolute, footage_under
+from pdiff.video.listing import (
+    IMAGE_SUFFIXES,
+    PassedOver,
+    absolute,
+    describe_passed_over,
+    footage_under,
+    fragments_after,
+    search,
+)
 from pdiff.video.source import Video
 
 if TYPE_CHECKING:
     from pdiff.labels.matching import Labels
+
+logger = logging.getLogger(__name__)
 
 Split = Literal["train", "test"]
 
@@ -29,6 +40,13 @@ class Archive(NamedTuple):
 
     url: str
     sha256: str
+
+
+class Footage(NamedTuple):
+    """What a search found."""
+
+    videos: list[Video]
+    passed_over: list[PassedOver]
 
 
 class Dataset(Component):
@@ -94,17 +112,31 @@ def find_videos(
 ) -> list[Video]:
     """The videos at each path: a file, a frame folder, a folder of either, or a benchmark's root.
 
-    `split` picks a benchmark's part. `fps` is the rate of frame folders.
+    `split` picks a benchmark's part. `fps` is the rate of frame folders and of bare streams. Files
+    that are passed over are named in a warning.
     """
+    videos, passed_over = find_footage(paths, split=split, fps=fps)
+    if passed_over:
+        logger.warning(describe_passed_over(passed_over))
+    return videos
+
+
+def find_footage(
+    paths: str | Path | Iterable[str | Path], *, split: Split, fps: float | None = None
+) -> Footage:
+    """As `find_videos`, but it returns the files that it passes over, and logs nothing."""
     if fps is not None and not 0 < fps < math.inf:
         raise FootageError(f"--fps must be above 0, not {fps:g}.")
     found: dict[Path, Video] = {}
+    passed_over: dict[Path, PassedOver] = {}
     benchmarks: dict[Path, dict[Path, Video]] = {}
     for path in [paths] if isinstance(paths, str | Path) else paths:
-        for video in _videos_at(Path(path), split, benchmarks):
-            rate = fps if fps and video.path.is_dir() else video.fps
-            found.setdefault(absolute(video.path), replace(video, fps=rate))
-    return _named_apart(list(found.values()))
+        footage = _footage_at(Path(path), split, benchmarks)
+        for video in footage.videos:
+            found.setdefault(absolute(video.path), replace(video, fps=fps or video.fps))
+        passed_over |= {absolute(file.path): file for file in footage.passed_over}
+    unread = [file for path, file in passed_over.items() if path not in found]
+    return Footage(_named_apart(list(found.values())), unread)
 
 
 def videos_under(folder: Path, fps: float | None = None) -> list[Video]:
@@ -112,7 +144,7 @@ def videos_under(folder: Path, fps: float | None = None) -> list[Video]:
     return [_video(path, fps) for path in footage_under(folder)] if folder.is_dir() else []
 
 
-def _videos_at(path: Path, split: Split, benchmarks: dict[Path, dict[Path, Video]]) -> list[Video]:
+def _footage_at(path: Path, split: Split, benchmarks: dict[Path, dict[Path, Video]]) -> Footage:
     if not path.exists():
         if resembles_url(str(path)):
             raise FootageError(f"{redacted(str(path))} is no file. Only `pdiff watch` reads URLs.")
@@ -120,7 +152,7 @@ def _videos_at(path: Path, split: Split, benchmarks: dict[Path, dict[Path, Video
     dataset = dataset_around(path)
     if dataset and dataset.root == path:
         if videos := dataset.videos(split):
-            return videos
+            return Footage(videos, [])
         raise FootageError(f"{path} has the layout of {dataset.name}, but no {split} videos.")
     if dataset:
         # Part of a benchmark: its reader knows the frame rate, and tells footage from masks.
@@ -128,8 +160,8 @@ def _videos_at(path: Path, split: Split, benchmarks: dict[Path, dict[Path, Video
             benchmarks[dataset.root] = _by_path(dataset)
         here = absolute(path)
         if videos := [v for at, v in benchmarks[dataset.root].items() if at.is_relative_to(here)]:
-            return videos
-    return _plain_videos(path)
+            return Footage(videos, [])
+    return _plain_footage(path)
 
 
 def _by_path(dataset: Dataset) -> dict[Path, Video]:
@@ -139,23 +171,30 @@ def _by_path(dataset: Dataset) -> dict[Path, Video]:
     return {}
 
 
-def _plain_videos(path: Path) -> list[Video]:
+def _plain_footage(path: Path) -> Footage:
     if not path.is_dir():
         if path.suffix.lower() in IMAGE_SUFFIXES:
             raise FootageError(f"{path} is a single picture. Give the folder of frames.")
-        return [_video(path, None)]
-    videos = videos_under(path)
+        return Footage([_video(path, None)], [])
+    found = list(search(path))
+    videos = [_video(entry, None) for entry in found if isinstance(entry, Path)]
+    passed_over = [entry for entry in found if isinstance(entry, PassedOver)]
     if not videos:
-        raise FootageError(f"{path} holds no video files and no folders of numbered frames.")
+        others = f" {describe_passed_over(passed_over)}" if passed_over else ""
+        raise FootageError(
+            f"{path} holds no video files and no folders of numbered frames.{others}"
+        )
     # Read as plain folders, a benchmark's test videos and masks would end up in training.
     between = {up for video in videos for up in video.path.parents if path in up.parents}
     if roots := sorted(str(folder) for folder in between if dataset_at(folder)):
         raise FootageError(f"{path} holds a benchmark. Give its root: {' or '.join(roots)}.")
-    return videos
+    return Footage(videos, passed_over)
 
 
 def _video(path: Path, fps: float | None) -> Video:
-    return Video(absolute(path).name, path, fps) if path.is_dir() else Video(path.stem, path)
+    if path.is_dir():
+        return Video(absolute(path).name, path, fps)
+    return Video(absolute(path).parent.name if fragments_after(path) else path.stem, path)
 
 
 def _named_apart(videos: list[Video]) -> list[Video]:

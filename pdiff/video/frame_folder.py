@@ -1,7 +1,6 @@
 """Reading a folder of numbered pictures as a video."""
 
 import math
-import re
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -11,7 +10,7 @@ from PIL import Image, ImageOps
 
 from pdiff.errors import FootageError
 from pdiff.video.frames import MAX_SIDE, check_size
-from pdiff.video.listing import frame_files
+from pdiff.video.listing import frame_files, frame_numbers
 from pdiff.video.source import NOMINAL_FPS, Slot, Source, Wanted, always, span
 
 _DETAIL_TO_SPARE = 1.5  # A JPEG is decoded at no less than this times the working size.
@@ -76,7 +75,7 @@ class FrameFolder(Source):
     def _places(self, files: list[Path]) -> list[int]:
         """Each file's frame index, which leaves room for missing numbers."""
         in_order = list(range(len(files)))
-        numbers = _counter(files)
+        numbers = frame_numbers(files)
         if numbers is None:
             return in_order
         for (a, first), (b, second) in pairwise(zip(numbers, files, strict=True)):
@@ -97,12 +96,3 @@ class FrameFolder(Source):
                 gap = f"a gap between {first.name} and {second.name}"
                 self.note(f"{gap}, so {span(a + 1, b - 1)} will have no score.", damage=False)
         return places
-
-
-def _counter(files: list[Path]) -> list[int] | None:
-    """The number that changes from name to name, if exactly one does."""
-    numbers = [[int(n) for n in re.findall(r"\d+", file.stem)] for file in files]
-    if len({len(row) for row in numbers}) > 1:
-        return None
-    changing = [list(column) for column in zip(*numbers, strict=True) if len(set(column)) > 1]
-    return changing[0] if len(changing) == 1 else None

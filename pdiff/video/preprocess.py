@@ -1,7 +1,6 @@
 """Bringing a stream's pictures to the working size and frame rate."""
 
 import threading
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,37 +9,41 @@ from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
 from pdiff.errors import FootageError
 from pdiff.video.frames import Frame, Preprocessing, check_size
+from pdiff.video.sampling import RateSampler
 
 Picture = VideoFrame | np.ndarray
 """A decoded frame, or an HxW or HxWxC array (RGB or RGBA) of uint8 or uint16."""
 
 ASPECT_TOLERANCE = 0.03
+_KNOWN_MATRICES = {0, 1, 2, 4, 5, 6, 7, 9}  # As ITU-T H.273 numbers them.
+_UNSPECIFIED_MATRIX = 2
+_THUMBNAIL = (128, 96)
+_BYTE_LUMA = {"gray", "nv12", "yuv420p", "yuv422p", "yuv444p", "yuvj420p", "yuvj422p", "yuvj444p"}
 # With the last two flags, the same picture gives the same pixels in any pixel format.
 _AREA = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-
-# In working periods. Just under 0.8, so that at 10 fps a 12.5 fps camera keeps every frame.
-_DUE = 0.78
-_GAP = 2.5
-_SLOW = 2.05  # Half the working rate, with room for rounded timestamps.
-_SLOW_STEPS_TO_REFUSE = 8
-FRAMES_TO_VALIDATE = 20
-"""By then a camera that is too slow has been refused."""
 
 
 class _Scalers(threading.local):
     """Setting a scaler up costs more than using it, so each thread keeps its own."""
 
     def __init__(self) -> None:
-        self.whole, self.luma, self.resized = (VideoReformatter() for _ in range(3))
+        self.whole = VideoReformatter()
+        self.luma = VideoReformatter()
+        self.resized = VideoReformatter()
+        self.thumbnail = VideoReformatter()
 
 
 _scalers = _Scalers()
 
 
 class Resizer:
-    """Brings pictures to the working size. It keeps no history, and threads can share one."""
+    """Brings pictures to the working size. It keeps no history, and threads can share one.
 
-    def __init__(self, preprocessing: Preprocessing, name: str) -> None:
+    `pixel_aspect` is a stored pixel's width over its height, which anamorphic video is tagged with.
+    """
+
+    def __init__(self, preprocessing: Preprocessing, name: str, pixel_aspect: float = 1.0) -> None:
+        self._pixel_aspect = pixel_aspect
         self._preprocessing = preprocessing
         self._name = name
 
@@ -49,7 +52,7 @@ class Resizer:
         wanted = self._preprocessing
         if isinstance(picture, np.ndarray):
             picture = _as_bytes(picture, self._name)
-        self._check_shape(*picture_size(picture))
+        self._check_shape(picture)
         if wanted.resize == "area":
             frame = _as_frame(picture)
             return _scale(_scalers.resized, frame, wanted.width, wanted.height, wanted.channels)
@@ -59,15 +62,18 @@ class Resizer:
             return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
         return pixels
 
-    def _check_shape(self, width: int, height: int) -> None:
+    def _check_shape(self, picture: Picture) -> None:
+        width, height = picture_size(picture)
         check_size(self._name, width, height)
         aspect = self._preprocessing.aspect
         prepared = (width, height) == (self._preprocessing.width, self._preprocessing.height)
         if self._preprocessing.stretch or aspect is None or prepared:
             return
-        if abs(width / height / aspect - 1) > ASPECT_TOLERANCE:
+        shown = shown_aspect(picture, self._pixel_aspect)
+        # A tag may be missing from the training footage, or wrong.
+        if all(abs(shape / aspect - 1) > ASPECT_TOLERANCE for shape in (shown, width / height)):
             raise FootageError(
-                f"{self._name} is {width}x{height} ({width / height:.2f}:1), but the model's "
+                f"{self._name} is {width}x{height} ({shown:.2f}:1), but the model's "
                 f"footage is {aspect:.2f}:1. Use footage of the same view, or a recipe that "
                 "stretches."
             )
@@ -80,6 +86,21 @@ def picture_size(picture: Picture) -> tuple[int, int]:
     if _quarter_turns(picture) % 2:
         return picture.height, picture.width
     return picture.width, picture.height
+
+
+def shown_aspect(picture: Picture, pixel_aspect: float) -> float:
+    """Width over height as a player shows it."""
+    width, height = picture_size(picture)
+    if isinstance(picture, VideoFrame) and _quarter_turns(picture) % 2:
+        return width / (height * pixel_aspect)
+    return width * pixel_aspect / height
+
+
+def with_known_colours(frame: VideoFrame) -> VideoFrame:
+    """The frame, less any colour matrix tag that FFmpeg can't convert. Cameras set them wrongly."""
+    if frame.colorspace not in _KNOWN_MATRICES:
+        frame.colorspace = _UNSPECIFIED_MATRIX
+    return frame
 
 
 def to_rgb(picture: Picture) -> np.ndarray:
@@ -95,6 +116,24 @@ def to_luma(frame: VideoFrame) -> np.ndarray:
     return _scale(_scalers.luma, frame, *picture_size(frame), channels=1)[..., 0]
 
 
+def thumbnail(picture: Picture) -> np.ndarray:
+    """A small grey sample of a picture, for seeing how much it changes. It is quick, not smooth."""
+    if isinstance(picture, np.ndarray):
+        small = cv2.resize(_as_bytes(picture, "The picture"), _THUMBNAIL)
+        return small if small.ndim == 2 else cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+    if picture.format.name not in _BYTE_LUMA:
+        picture = _scalers.thumbnail.reformat(
+            with_known_colours(picture),
+            *_THUMBNAIL,
+            "gray",
+            interpolation=Interpolation.POINT,
+            threads=1,
+        )
+    plane = picture.planes[0]
+    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
+    return cv2.resize(rows[:, : plane.width], _THUMBNAIL)
+
+
 def _quarter_turns(frame: VideoFrame) -> int:
     return round(frame.rotation / 90) % 4
 
@@ -107,7 +146,7 @@ def _scale(
     if turns % 2:
         width, height = height, width
     scaled = scaler.reformat(
-        frame,
+        with_known_colours(frame),
         width,
         height,
         "gray" if channels == 1 else "gbrp",  # The same values as rgb24, in half the time.
@@ -144,67 +183,17 @@ def _as_frame(picture: Picture) -> VideoFrame:
     return frame
 
 
-class Tick(NamedTuple):
-    """How a working frame follows the one before. The fields are those of `Frame`."""
-
-    elapsed: float
-    discontinuity: bool
-
-
-class RateSampler:
-    """Picks one stream's working frames. Without a working rate, it picks them all."""
-
-    def __init__(self, fps: float | None, name: str) -> None:
-        self._fps, self._name = fps, name
-        self._last: tuple[int, float] | None = None
-        self._steps = self._slow_steps = 0
-
-    def due(self, time: float) -> bool:
-        """Whether `take` would pick a frame at this time. It changes nothing."""
-        if self._fps is None or self._last is None:
-            return True
-        return not 0 <= (time - self._last[1]) * self._fps < _DUE
-
-    def take(self, index: int, time: float) -> Tick | None:
-        """Offer the next frame that has a picture. None means that it is not a working frame."""
-        if not self.due(time):
-            return None
-        last, self._last = self._last, (index, time)
-        if last is None:
-            return Tick(1.0, discontinuity=True)
-        frames, seconds = index - last[0], time - last[1]
-        if self._fps is None:
-            return Tick(1.0, discontinuity=frames != 1)
-        # Frames that were lost or dropped on the way say nothing about the camera's rate.
-        self._refuse_if_slow(seconds / max(frames, 1), self._fps)
-        elapsed = seconds * self._fps
-        if 0 < elapsed <= _GAP:
-            return Tick(elapsed, discontinuity=False)
-        return Tick(1.0, discontinuity=True)
-
-    def _refuse_if_slow(self, period: float, fps: float) -> None:
-        self._steps += 1
-        if period * fps <= _SLOW:
-            return
-        self._slow_steps += 1
-        if self._slow_steps >= max(_SLOW_STEPS_TO_REFUSE, self._steps / 2):
-            raise FootageError(
-                f"{self._name} runs at {1 / period:.3g} fps, under half of the {fps:g} fps that "
-                "the model works at, so its motion can't be compared. Record at "
-                f"{fps / 2:g} fps or more, or train with a lower working rate."
-            )
-
-
 class Preprocessor:
     """Prepares one stream's pictures, in order. `name` is what errors call the stream."""
 
-    def __init__(self, preprocessing: Preprocessing, name: str) -> None:
-        self.sampler = RateSampler(preprocessing.fps, name)
-        self.resize = Resizer(preprocessing, name)
+    def __init__(self, preprocessing: Preprocessing, name: str, pixel_aspect: float = 1.0) -> None:
+        self.sampler = RateSampler(preprocessing.fps)
+        self._skips_repeats = preprocessing.fps is not None
+        self.resize = Resizer(preprocessing, name, pixel_aspect)
         self._size: tuple[int, int] | None = None
 
     def push(self, picture: Picture, index: int, time: float) -> Frame:
-        tick = self.sampler.take(index, time)
+        tick = self.sampler.take(index, time, thumbnail(picture) if self._skips_repeats else None)
         if tick is None:
             return Frame(index, time)
         pixels = self.resize(picture)

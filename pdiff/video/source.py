@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pdiff.errors import FootageError
-from pdiff.video.listing import frame_files
+from pdiff.video.listing import BARE_SUFFIXES, fragments_after, frame_files
 from pdiff.video.preprocess import Picture
 
 NOMINAL_FPS = 25.0
@@ -42,6 +42,8 @@ class Source(ABC):
     fps: float | None
     frames: int
     """How many frames it claims to have."""
+    pixel_aspect = 1.0
+    """A stored pixel's width over its height."""
     averaged_to: int | None = None
     """Set it to the longest side that pictures will be averaged down to, to spare finer work."""
     full_size: tuple[int, int] | None = None
@@ -73,7 +75,7 @@ class VideoInfo(NamedTuple):
     width: int
     height: int
     fps: float | None
-    """None for a frame folder whose rate is unknown."""
+    """None for a frame folder or a bare stream whose rate is unknown."""
     frames: int
     """What the file's header implies. Only reading it gives the exact count."""
     colour: bool
@@ -87,7 +89,7 @@ class Video:
     name: str
     path: Path
     fps: float | None = None
-    """The rate of a frame folder. A file has its own timestamps."""
+    """The rate of a frame folder or a bare stream. Other files have their own timestamps."""
     known_corrupt: frozenset[str] = frozenset()
     """Frame files that a benchmark ships corrupt. Losing them is reported, but is no failure."""
 
@@ -105,17 +107,23 @@ class Video:
             return FrameFolder(self.path, self.fps, self.known_corrupt)
         if not self.path.exists():
             raise FootageError(f"{self.path} does not exist.")
-        return VideoFile(self.path)
+        return VideoFile(self.path, self.fps)
 
-    def probe(self) -> VideoInfo:
-        """Size (after rotation), rate, length and colour, from the header and the first frames."""
-        from pdiff.video.preprocess import picture_size, to_rgb
+    def probe(self, *, as_shown: bool = False) -> VideoInfo:
+        """Size (after rotation), rate, length and colour, from the header and the first frames.
+
+        With `as_shown`, anamorphic video has the width that a player gives it.
+        """
+        from pdiff.video.preprocess import picture_size, shown_aspect, to_rgb
 
         source = self.open()
         pictures = (s.picture for s in source.read() if s.picture is not None)
-        size, colour = None, False
+        size = None
         for picture in islice(pictures, _PICTURES_TO_PROBE):
-            size = size or picture_size(picture)
+            if size is None:
+                size = picture_size(picture)
+                if as_shown:
+                    size = round(size[1] * shown_aspect(picture, source.pixel_aspect)), size[1]
             sample = to_rgb(picture)[::4, ::4].astype(int)
             # Compression leaves a faint tint on grey footage.
             tinted = abs(sample - sample[..., 1:2]).max(axis=2) > 6
@@ -134,7 +142,10 @@ class Video:
             for file in frame_files(self.path):
                 digest.update(bytes(Path(file.name)) + _sample(file, _BLOCKS_OF_A_FRAME))
         else:
-            digest.update(_sample(self.path, _BLOCKS_OF_A_VIDEO))
+            if self.fps and self.path.suffix.lower() in BARE_SUFFIXES:
+                digest.update(repr(float(self.fps)).encode())
+            for file in [self.path, *fragments_after(self.path)]:
+                digest.update(_sample(file, _BLOCKS_OF_A_VIDEO))
         return digest.hexdigest()[:32]
 
 

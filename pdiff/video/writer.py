@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from pdiff.video.preprocess import Picture, picture_size, to_rgb
+from pdiff.video.preprocess import Picture, picture_size, to_rgb, with_known_colours
 
 _NARROWEST = 160
 _TICK = Fraction(1, 1000)
@@ -31,7 +31,7 @@ def snapshot(picture: Picture, longest: int, size: tuple[int, int] | None = None
     if not hasattr(_per_thread, "scaler"):
         _per_thread.scaler = VideoReformatter()
     scaled = _per_thread.scaler.reformat(
-        picture,
+        with_known_colours(picture),
         *size,
         "yuv420p",
         dst_colorspace=Colorspace.ITU601,

@@ -31,19 +31,6 @@ def test_working_frames_follow_the_timestamps(fps, every, elapsed):
     assert [frame.index for frame in frames if frame.discontinuity] == [0]
 
 
-def test_a_gap_or_a_reset_clock_restarts_history():
-    frames = working([0, 0.1, 0.3, 0.6, 0.7, 0, 0.1])
-    assert [frame.discontinuity for frame in frames] == [
-        True,
-        False,
-        False,
-        True,
-        False,
-        True,
-        False,
-    ]
-
-
 def test_without_a_working_rate_only_a_lost_frame_is_a_gap():
     frames = working([0, 9, 9.01, 9.02], [0, 1, 2, 4], Preprocessing(width=16, height=12))
     assert [(f.discontinuity, f.elapsed) for f in frames] == [
@@ -52,16 +39,6 @@ def test_without_a_working_rate_only_a_lost_frame_is_a_gap():
         (False, 1),
         (True, 1),
     ]
-
-
-def test_steadily_slow_footage_is_refused_with_the_reason():
-    with pytest.raises(FootageError, match=r"gate runs at 4 fps.*10 fps"):
-        working(np.arange(20) / 4)
-
-
-def test_dropped_frames_and_a_slow_spell_are_not_slow_footage():
-    assert len(working(np.arange(20), list(range(0, 200, 10)))) == 20
-    assert len(working([*np.arange(100) / 10, *range(10, 30)])) == 120
 
 
 def test_another_shape_is_refused_unless_the_recipe_stretches():
