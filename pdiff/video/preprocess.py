@@ -1,6 +1,7 @@
 """Bringing a stream's pictures to the working size and frame rate."""
 
 import threading
+from functools import partial
 
 import cv2
 import numpy as np
@@ -188,12 +189,11 @@ class Preprocessor:
 
     def __init__(self, preprocessing: Preprocessing, name: str, pixel_aspect: float = 1.0) -> None:
         self.sampler = RateSampler(preprocessing.fps)
-        self._skips_repeats = preprocessing.fps is not None
         self.resize = Resizer(preprocessing, name, pixel_aspect)
         self._size: tuple[int, int] | None = None
 
     def push(self, picture: Picture, index: int, time: float) -> Frame:
-        tick = self.sampler.take(index, time, thumbnail(picture) if self._skips_repeats else None)
+        tick = self.sampler.take(index, time, partial(thumbnail, picture))
         if tick is None:
             return Frame(index, time)
         pixels = self.resize(picture)

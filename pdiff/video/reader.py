@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -166,7 +167,9 @@ def working_rate(videos: Sequence[Video], wanted: float | None) -> float | None:
         if source.fps is None:
             return wanted  # Reading it will ask for its rate.
         slots = enumerate(islice(source.read(), _FRAMES_TO_TIME))
-        frames = ((i, s.time, thumbnail(s.picture)) for i, s in slots if s.picture is not None)
+        frames = (
+            (i, s.time, partial(thumbnail, s.picture)) for i, s in slots if s.picture is not None
+        )
         fastest = max(fastest, true_rate(frames, _NEARLY * wanted) or 0)
         if fastest >= _NEARLY * wanted:
             return wanted

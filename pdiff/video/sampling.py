@@ -2,13 +2,16 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+
+Thumbnail = Callable[[], np.ndarray]
+"""Makes a small grey copy of a frame, if one is needed."""
 
 LONGEST_STEP = 4.5
 """The largest `elapsed` that is never a gap. A slow source may pass with more."""
@@ -24,6 +27,8 @@ _STRONG = 20  # Grey levels by which something that moves alters it.
 _LEAST_MOTION = 150  # Squared grey levels, summed over a thumbnail.
 _REPEAT_SHARE = 0.1  # A repeat changes by less than this share of what new pictures do.
 _TRAVEL_PER_SECOND = 25  # Thumbnail pixels that motion must newly reach. A clock's digits can't.
+_FLUENT = 6  # So many frames of motion in a row show that there is no padding now.
+_REST = 1.5  # Seconds for which frames then go unexamined, to save time.
 _FIRST_FRAMES = 12  # So many are all looked at, even where skipping some would save reading them.
 
 _FRAMES_IN_A_RATE = 21
@@ -50,12 +55,12 @@ class RateSampler:
         """Whether the picture at this time is worth reading. It changes nothing."""
         return self._repeats.needs_every_frame or self._is_due(time + self._repeats.shift)
 
-    def take(self, index: int, time: float, thumbnail: np.ndarray | None = None) -> Tick | None:
+    def take(self, index: int, time: float, thumbnail: Thumbnail | None = None) -> Tick | None:
         """Offer the next frame that has a picture. None means that it is not a working frame.
 
         Repeated frames are recognised only if they come with a `thumbnail`.
         """
-        if thumbnail is not None:
+        if thumbnail and self._fps:
             captured = self._repeats.push(thumbnail, index, time)
             if captured is None:
                 return None
@@ -112,7 +117,8 @@ class RepeatFilter:
         self._frames = 0
         self._previous: tuple[np.ndarray, int, float] | None = None
         self._moved_at = self._passed_at = 0.0
-        self._just_moved = False
+        self._resting_until = -math.inf
+        self._moves_in_a_row = 0
         # These describe the latest frames that showed motion.
         self._changes: deque[np.ndarray] = deque(maxlen=3)
         self._amounts: deque[float] = deque(maxlen=2)
@@ -124,16 +130,19 @@ class RepeatFilter:
         """Whether frames between working frames matter too."""
         return self.period is not None or 0 < self._frames < _FIRST_FRAMES
 
-    def push(self, thumbnail: np.ndarray, index: int, time: float) -> float | None:
+    def push(self, thumbnail: Thumbnail, index: int, time: float) -> float | None:
         """When the picture was taken, or None if it is a copy of the one before."""
-        previous = self._previous
-        self._previous = thumbnail, index, time
         self._frames += 1
+        if 0 < self._resting_until - time <= _REST:
+            return time + self.shift
+        small = thumbnail()
+        previous = self._previous
+        self._previous = small, index, time
         if previous is None or time <= previous[2]:
             self._moved_at = self._passed_at = time
             return time + self.shift
         step = (time - previous[2]) / max(index - previous[1], 1)
-        moved = self._note_motion(cv2.absdiff(thumbnail, previous[0]), time)
+        moved = self._note_motion(cv2.absdiff(small, previous[0]), time)
         if self.period is not None or self._is_stuttering():
             self.period = self._padded_period(step)
         if self.period is not None:
@@ -143,6 +152,10 @@ class RepeatFilter:
             if abs(waited - self.period) < step:
                 # Padding has put each picture in the nearest slot: 10 fps in 15 comes unevenly.
                 self.shift = min(max(self.shift + self.period - waited, -step / 2), step / 2)
+        elif self._moves_in_a_row >= _FLUENT:
+            self._resting_until = time + _REST
+            self._moves_in_a_row = 0
+            self._previous = None
         self._passed_at = time
         return time + self.shift
 
@@ -160,9 +173,9 @@ class RepeatFilter:
             self._amounts.append(amount)
             if interval <= _SLOWEST_PERIOD and self.moves > 1:
                 self._intervals.append(interval)
-        elif self._just_moved and self._has_travelled():
+        elif self._moves_in_a_row and self._has_travelled():
             self._stops.append(self.moves)
-        self._just_moved = moved
+        self._moves_in_a_row = self._moves_in_a_row + 1 if moved else 0
         return moved
 
     def _has_travelled(self) -> bool:
@@ -198,7 +211,7 @@ def amount_of_motion(change: np.ndarray) -> float:
     return amount if amount > _LEAST_MOTION else 0.0
 
 
-def true_rate(frames: Iterable[tuple[int, float, np.ndarray]], enough: float) -> float | None:
+def true_rate(frames: Iterable[tuple[int, float, Thumbnail]], enough: float) -> float | None:
     """The highest rate at which new pictures come for a while, from (index, time, thumbnail).
 
     It stops reading once it is sure of a rate that is `enough`.
@@ -217,7 +230,7 @@ def true_rate(frames: Iterable[tuple[int, float, np.ndarray]], enough: float) ->
             times.append(captured)
         if len(times) == _FRAMES_IN_A_RATE:
             fastest = max(fastest, _rate(times))
-        if fastest >= enough and (repeats.moves > _FRAMES_IN_A_RATE or index > _LONGEST_STILL):
+        if fastest >= enough and (repeats.moves >= _FLUENT or index > _LONGEST_STILL):
             break
     return fastest or (_rate(times) if len(times) > 1 else None)
 
