@@ -24,6 +24,7 @@ def write_video(
     options=None,
     times=None,
     rotation=0,
+    pixel_aspect=None,
     audio_seconds=0,
     container_options=None,
 ):
@@ -41,6 +42,8 @@ def write_video(
         tick = stream.codec_context.time_base = 1 / rate if times is None else Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
+        if pixel_aspect:
+            stream.codec_context.sample_aspect_ratio = pixel_aspect
         if audio_seconds:
             _add_silence(container, audio_seconds)
         for index, pixels in enumerate(frames):
@@ -50,6 +53,23 @@ def write_video(
             frame.pts = index if times is None else round(times[index] / tick)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    return path
+
+
+def remux(source, path, packets=slice(None), shift=0, options=None, metadata=None):
+    """Copy some of a video's packets to a new file, with their stamps `shift` seconds later."""
+    with (
+        av.open(str(source)) as old,
+        av.open(str(path), "w", container_options=options or {}) as new,
+    ):
+        new.metadata.update(metadata or {})
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for packet in [packet for packet in old.demux(video=0) if packet.size][packets]:
+            ticks = round(shift / packet.time_base)
+            packet.pts += ticks
+            packet.dts += ticks
+            packet.stream = stream
+            new.mux(packet)
     return path
 
 

@@ -40,6 +40,7 @@ class Clock(Generic[T]):
         self._stamp: float | None = None
         self._time = 0.0
         self._late = 0.0  # How far the last released frame's stamp was behind the beat.
+        self._ahead = 0.0  # Time given to crowded frames, which a later wait may make up for.
         self._held: list[T] = []
         self._steps: list[float] = []  # From the stamp before, for each held frame.
 
@@ -84,6 +85,7 @@ class Clock(Generic[T]):
         if period is None:
             return []
         if _equal(self._steps[0], period):
+            self._ahead *= 1 - _PULL
             return self._steps[:1]
         for count, span in enumerate(accumulate(self._steps), 1):
             late = self._late + span - count * period
@@ -95,10 +97,14 @@ class Clock(Generic[T]):
 
     def _off_the_beat(self, final: bool) -> list[float]:
         """Steps for the first held frames, once it is clear that their stamps won't come back."""
-        period = self._evident_period()
-        if period is None:
-            if not final and not self._has_waited():
-                return []
+        if period := self._evident_period():
+            self._period = period
+            return self._on_the_beat() or self._first_burst(period)
+        if not final and not self._has_waited():
+            return []
+        if final and self._period:
+            period = self._period
+        else:
             period = _usual_period(self._steps, self._period) or self._period or self._stated
         self._period = period
         return self._on_the_beat() or self._spike(period) or self._first_burst(period)
@@ -141,9 +147,15 @@ class Clock(Generic[T]):
         # A burst's frames were taken during the wait before it. What is left of that is a gap.
         wait = self._late + sum(burst) - sum(crowded)
         self._late = 0.0
-        if crowded or _is_crowded(wait, period):
-            wait = max(wait, period)
-        return [wait, *crowded]
+        if wait >= period:
+            repaid = min(self._ahead, wait - period)
+            self._ahead -= repaid
+            return [wait - repaid, *crowded]
+        if not crowded and not _is_crowded(wait, period):
+            return [wait]  # The source has quickened.
+        if wait > -_PATIENCE:  # Or else its clock was set back.
+            self._ahead = min(self._ahead + period - wait, _PATIENCE)
+        return [period, *crowded]
 
 
 def _equal(step: float, other: float) -> bool:
@@ -172,12 +184,14 @@ def _bursts(steps: list[float], period: float) -> list[list[float]]:
 def _usual_period(steps: list[float], known: float | None) -> float | None:
     """The period that uneven steps suggest, whatever gaps lie among them. None if they can't."""
     rough = fmean(min(max(step, 0), _PATIENCE) for step in steps[1:] or steps)
-    bursts = [burst for burst in _bursts(steps, rough) if fmean(burst) > _IMPOSSIBLE]
-    if len(bursts) > 1 and (len(bursts[0]) > 1 or len(bursts[-2]) > 1):
-        # The first and last bursts may be incomplete.
-        bursts = bursts[1:-1] or bursts[:1]
-    if not bursts or max(steps[1:], default=0) < _IMPOSSIBLE:
+    if max(steps[1:] or steps) < _IMPOSSIBLE:
         return None
+    bursts = _bursts(steps, rough)
+    if len(bursts) < len(steps):
+        bursts = bursts[1:-1]  # The first may follow a gap, and the last may not have ended.
+    bursts = [burst for burst in bursts if fmean(burst) > _IMPOSSIBLE]
+    if not bursts:
+        return known or fmean(max(step, 0) for step in steps)
     periods = [fmean(burst) for burst in bursts]
     middle = median_low(periods)
     for exact in filter(None, (known, middle)):

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from pdiff.errors import FootageError
 from pdiff.video.frames import MAX_SIDE, check_size
-from pdiff.video.listing import frame_files, frame_numbers
+from pdiff.video.listing import changing_numbers, frame_files
 from pdiff.video.source import NOMINAL_FPS, Slot, Source, Wanted, always, span
 
 _DETAIL_TO_SPARE = 1.5  # A JPEG is decoded at no less than this times the working size.
@@ -75,7 +75,7 @@ class FrameFolder(Source):
     def _places(self, files: list[Path]) -> list[int]:
         """Each file's frame index, which leaves room for missing numbers."""
         in_order = list(range(len(files)))
-        numbers = frame_numbers(files)
+        numbers = changing_numbers(files)
         if numbers is None:
             return in_order
         for (a, first), (b, second) in pairwise(zip(numbers, files, strict=True)):

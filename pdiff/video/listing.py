@@ -133,7 +133,7 @@ def _stills(pictures: list[Path]) -> Iterator[PassedOver]:
     return (PassedOver(picture, _STILL) for picture in pictures)
 
 
-def frame_numbers(files: Sequence[Path]) -> list[int] | None:
+def changing_numbers(files: Sequence[Path]) -> list[int] | None:
     """The number that changes from name to name, if exactly one does."""
     numbers = [[int(n) for n in re.findall(r"\d+", file.stem)] for file in files]
     if len({len(row) for row in numbers}) > 1:
@@ -180,7 +180,7 @@ def _is_frame(path: Path) -> bool:
 
 def _are_counted(pictures: Sequence[Path]) -> bool:
     """Whether names go up in even steps, as frames' do and the times of snapshots don't."""
-    numbers = frame_numbers(pictures)
+    numbers = changing_numbers(pictures)
     if numbers is None:
         return False
     step = math.gcd(*(number - numbers[0] for number in numbers))

@@ -1,8 +1,8 @@
 """Telling which video files are a recorder's consecutive pieces of one recording.
 
 Files are joined only on evidence that one starts as another ends: the times in their names, their
-creation times, or timestamps that run on. Files that are merely numbered are joined if the
-movement in the last picture of one carries on in the first of the next.
+creation times, or timestamps that run on. Files that are merely numbered are joined if they are
+equally long, and the movement at the end of one carries on at the start of the next.
 """
 
 import re
@@ -20,7 +20,7 @@ import cv2
 from pdiff.errors import FootageError
 from pdiff.video.datasets import dataset_around
 from pdiff.video.decode import Demuxer
-from pdiff.video.listing import absolute, natural_key
+from pdiff.video.listing import absolute, changing_numbers, natural_key
 from pdiff.video.preprocess import thumbnail
 from pdiff.video.sampling import amount_of_motion
 from pdiff.video.source import Video
@@ -40,15 +40,17 @@ _DATED_PATHS = [
     )
 ]
 _UNIX_TIME = re.compile(r"(?<!\d)1[3-9]\d{8}(?=(\d{3})?(?!\d)[^/]*$)")
-_TIME_OF_DAY = re.compile(rf"(?<!\d)(?:(?P<hour>[0-2]\d)[-_.:h]?)?{_MINUTE_AND_SECOND}(?!\d)[^/]*$")
+_TIME_OF_DAY = re.compile(rf"(?<!\d){_TIME}(?!\d)")
+_TIME_IN_THE_HOUR = re.compile(r"(?P<hour>)(?P<minute>[0-5]\d)[-_.:m](?P<second>[0-5]\d)s?")
 
 _SLACK = 1.5  # Seconds. Names and creation times are rounded to the second.
 _SHORTEST_PIECE = (
     2.0  # Seconds. With shorter ones, the slack would let any counter pass for a time.
 )
-_EQUALLY_LONG = 0.25  # The share by which pieces' lengths vary, since they are cut at key frames.
+_EQUALLY_LONG = 0.75  # Of the longest. Pieces are cut at key frames, so their lengths vary.
+_CLIP = re.compile("train|test", re.IGNORECASE)
 _FRAMES_AT_A_SEAM = 4
-_LARGER_STEP = 1.5  # How much more a seam may change the picture than the frames beside it do.
+_LARGER_STEP = 2.0  # How many times the motion of the frames beside it a seam may show.
 
 
 class _Piece(NamedTuple):
@@ -124,7 +126,7 @@ def _named_time(path: Path) -> datetime | None:
     """The time in a file's path. With no date, it falls on an arbitrary day."""
     if dated := _dated(path):
         return dated[1]
-    if found := _TIME_OF_DAY.search(path.name):
+    if found := _TIME_OF_DAY.search(path.stem) or _TIME_IN_THE_HOUR.fullmatch(path.stem):
         hours, minutes, seconds = (int(part or 0) for part in found.groups())
         return datetime.min + timedelta(hours=hours, minutes=minutes, seconds=seconds)
     return None
@@ -142,16 +144,27 @@ def _inspect(video: Video) -> _Piece | None:
 
 
 def _runs(videos: list[Video]) -> list[list[Video]]:
+    """One camera's videos, in order, cut wherever one doesn't follow the last."""
+    pieces = [_inspect(video) for video in videos]
+    cut_by_length = _are_cut_by_length([piece for piece in pieces if piece])
     runs = [videos[:1]]
-    for video, (before, after) in zip(videos[1:], pairwise(map(_inspect, videos)), strict=True):
-        if before and after and _follows(before, after, is_last=video is videos[-1]):
+    for video, (before, after) in zip(videos[1:], pairwise(pieces), strict=True):
+        if before and after and _follows(before, after, cut_by_length):
             runs[-1].append(video)
         else:
             runs.append([video])
     return runs
 
 
-def _follows(before: _Piece, after: _Piece, is_last: bool) -> bool:
+def _are_cut_by_length(pieces: list[_Piece]) -> bool:
+    """Whether all but the last are about as long, and they aren't named as a data set's clips."""
+    if len(pieces) < 2 or _CLIP.match(pieces[0].video.path.name):
+        return False
+    lengths = [piece.seconds for piece in pieces]
+    return min(lengths[:-1]) >= _EQUALLY_LONG * max(lengths)
+
+
+def _follows(before: _Piece, after: _Piece, cut_by_length: bool) -> bool:
     if before.size != after.size or not before.seconds:
         return False
     if abs(after.first_stamp - before.first_stamp - before.seconds) < 2.5 * before.period:
@@ -161,11 +174,9 @@ def _follows(before: _Piece, after: _Piece, is_last: bool) -> bool:
     for first, second in ((before.named, after.named), (before.created, after.created)):
         if first and second and abs((second - first).total_seconds() - before.seconds) <= _SLACK:
             return True
-    if _dated(before.video.path):
-        return False
-    ratio = after.seconds / before.seconds
-    alike = abs(ratio - 1) <= _EQUALLY_LONG or (is_last and ratio < 1)
-    return alike and _movement_carries_on(before.video, after.video)
+    numbers = changing_numbers([before.video.path, after.video.path])
+    consecutive = numbers is not None and numbers[1] == numbers[0] + 1
+    return cut_by_length and consecutive and _movement_carries_on(before.video, after.video)
 
 
 def _movement_carries_on(before: Video, after: Video) -> bool:

@@ -50,7 +50,9 @@ def test_changes_of_rate_missing_frames_and_gaps_are_believed(steps):
 
 
 @pytest.mark.parametrize("at", [0, -1])
-@pytest.mark.parametrize(("fps", "size"), [(10, 2), (10, 5), (10, 10), (25, 4), (25, 25), (5, 3)])
+@pytest.mark.parametrize(
+    ("fps", "size"), [(10, 2), (10, 5), (10, 10), (25, 4), (25, 25), (5, 3), (10, 30)]
+)
 def test_regular_bursts_are_evened_out(fps, size, at):
     times = np.arange(300) / fps
     assert timed(in_bursts(times, [size] * 300, at)) == pytest.approx(times, abs=0.1 / fps)
