@@ -49,6 +49,10 @@ class Frame(NamedTuple):
     """The time since the previous working frame, in working periods."""
     discontinuity: bool = False
     """True on the first working frame and after a gap: history must start again."""
+    video: str = ""
+    """The name of the video that it is from. Default: the stream's."""
+    size: tuple[int, int] = (0, 0)
+    """The width and height of a working frame's source picture."""
 
 
 def check_size(name: object, width: int, height: int) -> None:

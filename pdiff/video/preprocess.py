@@ -200,4 +200,6 @@ class Preprocessor:
         # A change of resolution alters every pixel a little, which would pass for motion.
         before, self._size = self._size, picture_size(picture)
         discontinuity = tick.discontinuity or before != self._size
-        return Frame(index, time, pixels, elapsed=tick.elapsed, discontinuity=discontinuity)
+        return Frame(
+            index, time, pixels, elapsed=tick.elapsed, discontinuity=discontinuity, size=self._size
+        )

@@ -91,15 +91,17 @@ class FrameReader:
         for slot in source.read(lambda time: preprocessor.sampler.wants(self.offset + time)):
             self.damaged = source.damaged
             if slot.picture is None:
-                frame = Frame(count, slot.time, lost=slot.lost)
+                frame = Frame(count, slot.time, lost=slot.lost, video=self.video.name)
             else:
                 if self.size == (0, 0):
                     self.size = source.full_size or picture_size(slot.picture)
                 frame = preprocessor.push(
                     slot.picture, first_index + count, self.offset + slot.time
                 )
-                if first_index:
-                    frame = frame._replace(index=count, time=slot.time)
+                size = source.full_size or frame.size
+                frame = frame._replace(
+                    index=count, time=slot.time, video=self.video.name, size=size
+                )
                 if self._show and frame.pixels is not None:
                     self._show(frame, slot.picture)
             coverage.add(frame)

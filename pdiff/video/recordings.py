@@ -190,7 +190,9 @@ def _movement_carries_on(before: Video, after: Video) -> bool:
     opening = [thumbnail(slot.picture) for slot in slots if slot.picture is not None]
     if min(len(ending), len(opening)) < _FRAMES_AT_A_SEAM:
         return False
-    steps = [amount_of_motion(cv2.absdiff(a, b)) for a, b in pairwise(ending + opening)]
+    # Smoothed, because a piece opens on a key frame, whose compression noise is all new.
+    pictures = [cv2.blur(picture, (3, 3)) for picture in ending + opening]
+    steps = [amount_of_motion(cv2.absdiff(a, b)) for a, b in pairwise(pictures)]
     seam = steps.pop(_FRAMES_AT_A_SEAM - 1)
     # An empty scene looks the same on any day, so something must be moving on both sides.
     moving = any(steps[: _FRAMES_AT_A_SEAM - 1]) and any(steps[_FRAMES_AT_A_SEAM - 1 :])

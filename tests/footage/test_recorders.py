@@ -282,3 +282,18 @@ def test_a_piece_starts_afresh_after_one_that_cannot_be_read(whole, tmp_path):
     with pytest.raises(FootageError, match=r"broken\.mp4"):
         list(broken)
     assert next(iter(last)).discontinuity
+
+
+def test_data_check_accounts_for_every_second_and_every_file(whole, tmp_path, cli):
+    first = remux(whole, tmp_path / "1.ts", slice(30))
+    second = remux(whole, tmp_path / "2.ts", slice(30, None), shift=60)
+    folder = tmp_path / "footage"
+    folder.mkdir()
+    joined(folder, first, second)
+    remux(whole, folder / "late.mp4", slice(4, None), shift=-0.4)
+    (folder / "night.xyz").touch()
+    said = cli("data", "check", folder)
+    assert "joined, 3.0 s to 63.0 s: nothing was recorded" in said
+    assert "late, 0.0 s to 0.6 s (frames 0 to 5)" in said
+    assert "Unscored   61 s in 2 spans" in said
+    assert f"Passed over 1 file: {folder / 'night.xyz'}" in said
