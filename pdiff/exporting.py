@@ -19,9 +19,9 @@ from pdiff.core.signals import Part
 from pdiff.errors import ModelError
 from pdiff.files import write_json
 from pdiff.inference.runtime import Runtime
-from pdiff.inference.stream import Measurer
+from pdiff.inference.stream import Stream
 from pdiff.model.ensemble import Ensemble
-from pdiff.model.io import load_model, require_vacant, save_model
+from pdiff.model.io import Calibration, load_model, require_vacant, save_model
 from pdiff.model.onnx import (
     MANIFEST,
     NEEDS_EXTRA,
@@ -43,6 +43,7 @@ logger = logging.getLogger(__name__)
 TOLERANCE = 1e-3
 """The largest difference from PyTorch that passes, as a share of an output's largest value."""
 _SPEEDS = (2, 0, 6)  # Pixels a frame.
+_SAMPLE_FRAMES = 40
 _TRACED_PATCHES, _CHECKED_PATCHES = 3, (1, 8)
 
 
@@ -78,7 +79,7 @@ def export(
 
 
 def _sample_calls(ensemble: Ensemble, stages: Mapping[str, Part]) -> dict[str, tuple]:
-    """Each stage's arguments, from scoring the empty scene with blocks on it."""
+    """Each stage's arguments, from scoring the background with blocks on it."""
     calls: dict[str, tuple] = {}
 
     def keep(name: str, arguments: tuple) -> None:
@@ -92,25 +93,32 @@ def _sample_calls(ensemble: Ensemble, stages: Mapping[str, Part]) -> dict[str, t
     runtime.precision = "fp32"
     with torch.compiler.set_stance("force_eager"):
         for speed in _SPEEDS:  # A gated stage runs only where its own kind of thing happens.
-            if calls.keys() != stages.keys():
-                Measurer(runtime).measure(list(_busy_frames(ensemble, speed)))
+            stream = Stream(runtime, Calibration(), "sample")
+            for frame in _busy_frames(ensemble, speed):
+                if calls.keys() != stages.keys():
+                    stream.feed([frame])
     for hook in hooks:
         hook.remove()
-    for name in stages.keys() - calls.keys():
-        raise ModelError(f"'{name}' did not run on the sample frames, so it can't be exported.")
+    if idle := stages.keys() - calls.keys():
+        raise ModelError(
+            f"'{min(idle)}' did not run on the sample frames, so it can't be exported."
+        )
     return calls
 
 
 def _busy_frames(ensemble: Ensemble, speed: int) -> Iterator[Frame]:
-    scene = ensemble.cameras.backgrounds[0].permute(1, 2, 0).numpy()
+    scene = ensemble.scene.backgrounds[0].permute(1, 2, 0).numpy()
     height, width, _ = scene.shape
     coarse = np.random.default_rng(0).integers(0, 64, (height // 4 + 1, width // 4 + 1, 1))
     grain = coarse.repeat(4, 0).repeat(4, 1)[:height, :width]
     texture = np.where(scene > 127, grain, 255 - grain).astype(np.uint8)  # Unlike the scene.
     blocks = np.logical_and.outer(np.arange(height) % 32 < 16, np.arange(width) % 32 < 16)
-    for index in range(ensemble.setup.history + 1):
+    # The bare scene comes first, for a model that keeps a running background.
+    period = 1 / (ensemble.preprocessing.fps or 1)
+    yield Frame(0, 0, np.ascontiguousarray(scene), discontinuity=True)
+    for index in range(1, ensemble.setup.history + _SAMPLE_FRAMES):
         shown, where = (np.roll(a, speed * index, axis=1) for a in (texture, blocks[..., None]))
-        yield Frame(index, index, np.where(where, shown, scene), discontinuity=index == 0)
+        yield Frame(index, index * period, np.where(where, shown, scene))
 
 
 class _Flat(nn.Module):

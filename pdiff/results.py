@@ -56,6 +56,15 @@ class Event:
     """Which of the recipe's models raised it."""
     kind: str = "anomaly"
     """Any other kind is a fault of the camera."""
+    description: str | None = None
+    """What was unusual, in plain words."""
+    reason: str | None = None
+    """Why it ended."""
+    track: tuple[tuple[int, int, int, int, int], ...] = ()
+    """Where it went: a frame and its box, for some of the frames at which the box changed."""
+    pieces: tuple[tuple[str, int, int], ...] = ()
+    """If it runs on from `video` into a recorder's next files: each one's name, and its first and
+    last frame there. The other fields count on from the start of `video`."""
 
 
 def write_events(path: Path, events: Iterable[Event]) -> None:

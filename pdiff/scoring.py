@@ -99,9 +99,9 @@ class _VideoJob:
     ) -> None:
         self._detector, self._video, self._outcome = detector, video, outcome
         self._reader = reader = FrameReader(video, detector.preprocessing, self._show)
-        self._tracker = detector.tracker(video.name)
+        self._stream = detector.stream(name=video.name, keep_events=False)
         self._recorders = [make(self._reader) for make in recorders]
-        self._results = detector.scorer(lambda: reader.size).run(reader)
+        self._results = self._stream.run(reader)
 
     def run(
         self, scores: ScoresWriter, regions: RegionsWriter, advance: Callable[[float], None]
@@ -112,7 +112,7 @@ class _VideoJob:
         except FootageError as error:
             failure = [str(error)]
         finally:
-            self._keep(self._tracker.close())
+            self._keep(self._stream.end_events())
             problems = self._reader.problems + failure
             for recorder in self._recorders:
                 recorder.close(problems)
@@ -125,16 +125,16 @@ class _VideoJob:
     def _score(
         self, scores: ScoresWriter, regions: RegionsWriter, advance: Callable[[float], None]
     ) -> None:
-        name, reader = self._video.name, self._reader
+        name = self._video.name
         heat, found = None, list[Region]()
         for result in self._results:
-            if result.heat is not None and result.heat is not heat:
-                heat, found = result.heat, find_regions(result.heat, reader.size)
+            if result.heat is not None and not result.repeated:
+                heat, found = result.heat, find_regions(result.heat, result.size)
             extras = () if result.terms is None else (result.raw, *result.terms.tolist())
             scores.write(name, result.frame, result.time, result.score, extras)
             for region in found if extras else ():
                 regions.write(name, result.frame, *region)
-            self._keep(self._tracker.push(result, reader.size))
+            self._keep(result.changes)
             for recorder in self._recorders:
                 recorder.add(result)
             self._outcome.frames += 1
@@ -145,7 +145,7 @@ class _VideoJob:
         for recorder in self._recorders:
             recorder.see(frame, picture)
 
-    def _keep(self, changes: list[Change]) -> None:
+    def _keep(self, changes: Sequence[Change]) -> None:
         for change in changes:
             for recorder in self._recorders:
                 recorder.note(change)

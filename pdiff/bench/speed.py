@@ -74,7 +74,7 @@ def _decode(path: Path) -> int:
 
 def paper(work: Workload, compiled: bool = False) -> Iterator[Figure]:
     yield Figure("plain MA-PDM", work.baseline, _FPS)
-    detector = work.paper([f"score.compile={compiled}"])
+    detector = work.paper([f"inference.compile={compiled}"])
     rate = work.paper_rate(detector, 314 if work.on_gpu else 1)
     name = f"ma-pdm in {detector.runtime.precision}{', compiled' * compiled}"
     yield Figure(name, rate, _FPS)
@@ -92,7 +92,7 @@ def agreement(work: Workload) -> Iterator[Figure]:
 
 
 def _scores(work: Workload, precision: str, *, plain: bool = False) -> np.ndarray:
-    changes = {"score.precision": precision}
+    changes = {"inference.precision": precision}
     detector = Detector.load(
         work.reduced_folder, device=work.device, overrides=changes, plain=plain
     )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pdiff.demo.scene import SECONDS, actors, film, record, walkers
+from pdiff.inference.calibration import open_recalibrated
 from pdiff.inference.detector import Detector
 from pdiff.model.ensemble import Ensemble, preprocessing_for
 from pdiff.model.hardware import pick_device
@@ -72,7 +73,9 @@ class Workload:
         return self.folder / recipe
 
     def fast(self, overrides: Iterable[str] = ()) -> Detector:
-        return Detector.load(self.fast_folder, device=self.device, overrides=overrides)
+        detector = open_recalibrated(self.fast_folder, overrides, self.videos[:1], self.device)
+        detector.runtime.limit_kernel_caches()
+        return detector
 
     def paper(self, overrides: Iterable[str] = (), *, plain: bool = False) -> Detector:
         """Full-size MA-PDM with random weights, which cost as much as trained ones."""

@@ -52,4 +52,7 @@ Ignores = Annotated[
         help="Leave out X_MIN,Y_MIN,X_MAX,Y_MAX in source pixels, or the white of a mask image.",
     ),
 ]
+Threshold = Annotated[
+    float | None, Option(metavar="X", help="Start events above this score. Default: the model's.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in --out.")]

@@ -30,6 +30,7 @@ def score(
     fps: options.Fps = None,
     maps: Annotated[bool, Option("--maps", help="Save heat maps in DIR/maps.")] = False,
     sets: options.ScoringSets = None,
+    threshold: options.Threshold = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
@@ -45,6 +46,7 @@ def score(
         find_videos(videos, split="test", fps=fps),
         out,
         overrides=sets or (),
+        threshold=threshold,
         device=device,
         ignore=ignore or (),
         maps=maps,
@@ -65,6 +67,7 @@ def score_into(
     out: Path,
     *,
     overrides: Sequence[str] = (),
+    threshold: float | None = None,
     device: str | None = None,
     ignore: Sequence[str] = (),
     maps: bool = False,
@@ -77,10 +80,18 @@ def score_into(
     from pdiff.scoring import score_and_report
 
     with process_device(device) as own_device:
-        detector = Detector.load(model, device=own_device, overrides=overrides).ignoring(*ignore)
+        detector = Detector.load(
+            model, device=own_device, overrides=overrides, threshold=threshold
+        ).ignoring(*ignore)
+        detector.runtime.limit_kernel_caches()
         name, started = model.resolve().name, time.monotonic()
         outcome = score_and_report(
             detector, videos, out, labels=labels, model_name=name, report=report, maps=maps
+        )
+    if outcome.is_main and detector.threshold is None:
+        logger.warning(
+            "No events were looked for, since the model has no threshold for these settings. Give "
+            "--threshold, or run `pdiff calibrate` with any --set that you score with."
         )
     if outcome.is_main:
         rate = outcome.frames / (time.monotonic() - started)
@@ -118,6 +129,7 @@ def evaluate(
     ignore: options.Ignores = None,
     fps: options.Fps = None,
     sets: options.ScoringSets = None,
+    threshold: options.Threshold = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
@@ -126,6 +138,8 @@ def evaluate(
         raise PdiffError("Give either MODEL with --data, or --scores.")
     if scores and sets:
         raise PdiffError("--set changes a model, so it can't be used with --scores.")
+    if scores and threshold is not None:
+        raise PdiffError("--threshold changes events as they are found, so it needs MODEL.")
     if scores and ignore:
         raise PdiffError("--ignore changes scores as they are made, so it needs MODEL.")
 
@@ -152,6 +166,7 @@ def evaluate(
                 truth.videos,
                 out,
                 overrides=sets or (),
+                threshold=threshold,
                 device=device,
                 ignore=ignore or (),
                 report=report,

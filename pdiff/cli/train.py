@@ -67,6 +67,10 @@ def calibrate(
     afresh: Annotated[
         bool, Option("--afresh", help="Forget the training footage, and measure the scales again.")
     ] = False,
+    keep_outliers: Annotated[
+        bool, Option("--keep-outliers", help="Take even what stands out from the rest as normal.")
+    ] = False,
+    sets: options.ScoringSets = None,
     fps: options.Fps = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
@@ -80,6 +84,8 @@ def calibrate(
         data,
         false_alarms_per_hour=false_alarms_per_hour,
         afresh=afresh,
+        keep_outliers=keep_outliers,
+        overrides=sets or (),
         fps=fps,
         device=device,
     )

@@ -63,6 +63,7 @@ def watch(
     ] = None,
     fps: options.Fps = None,
     sets: options.ScoringSets = None,
+    threshold: options.Threshold = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
@@ -88,7 +89,10 @@ def watch(
         ),
     )
     shared, own = _regions(ignore or (), names or ())
-    detector = Detector.load(model, device=device, overrides=sets or ()).ignoring(*shared)
+    detector = Detector.load(
+        model, device=device, overrides=sets or (), threshold=threshold
+    ).ignoring(*shared)
+    detector.runtime.limit_kernel_caches()
     wanted: list[Any] = [_with_secrets(_parsed(text)) for text in sinks or ()]
     if webhook:
         wanted.append({"type": "webhook", "url": _with_secrets(webhook)})

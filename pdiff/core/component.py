@@ -4,7 +4,7 @@ import inspect
 import re
 from abc import ABC
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
 from pydantic_core import PydanticCustomError
@@ -66,6 +66,11 @@ class Component(ABC):
     def __init__(self, options: Any = None) -> None:
         super().__init__()
         self.options = self.Options() if options is None else options
+
+    @classmethod
+    def create(cls, options: Any, *context: Any) -> Self:
+        """How a recipe gets an instance."""
+        return cls(options, *context)
 
     @classmethod
     def summary(cls) -> str:

@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from pdiff.core.clips import Clips, Random
 from pdiff.core.ops import Corners, Places
-from pdiff.core.registry import registry
-from pdiff.core.signals import Part, Setup, Signal
+from pdiff.core.registry import blaming, registry
+from pdiff.core.signals import Part, Setup, Signal, evaluating
 from pdiff.errors import PluginError, RecipeError
 
 
@@ -81,19 +81,9 @@ class Condition(Signal):
     @cached_property
     def declaration(self) -> Declaration:
         """What `forward` gives. Override it if a trial on blank patches won't do."""
-        training = self.training
-        try:
-            with torch.no_grad():
-                return Declaration.of(self.eval()(self._blank_patches()))
-        except RecipeError:
-            raise
-        except Exception as error:
-            raise PluginError(
-                f"On blank frames, {registry().describe(self)} failed with "
-                f"{type(error).__name__}: {error}"
-            ) from error
-        finally:
-            self.train(training)
+        patches = self._blank_patches()
+        with blaming(self, "On blank frames,"), evaluating(self):
+            return Declaration.of(self(patches))
 
     def guide(self, clips: Clips, corners: Corners | None, *, scored: bool = False) -> Guidance:
         """Run both stages on patches whose corners are in frame pixels, or on whole frames."""
@@ -102,10 +92,11 @@ class Condition(Signal):
             origin = torch.zeros_like(clips.cameras)
             values, places = clips.past(self, self.steps), Places(clips.cameras, origin, origin)
         else:
-            values = clips.past_patches(self, self.steps, corners, self.setup.patch)
+            values = clips.past_patches(self, self.steps, corners)
             places = Places(clips.cameras[corners.clip], corners.top, corners.left)
             elapsed = elapsed[corners.clip]
-        guidance: Guidance = self(Patches(values, elapsed, places, scored))
+        with blaming(self):
+            guidance: Guidance = self(Patches(values, elapsed, places, scored))
         self._check(guidance, len(values))
         return guidance
 
@@ -119,15 +110,13 @@ class Condition(Signal):
             )
 
     def _blank_patches(self) -> Patches:
-        setup, (channels, height, width) = self.setup, self.shape
+        setup = self.setup
         if self.span > setup.history:
             raise RecipeError(f"'{self.name}' needs footage.history of {self.span} or more")
-        if (height * self.cell, width * self.cell) != (setup.height, setup.width):
-            raise ValueError(f"prepare() gave {width}x{height}, which doesn't divide the frame")
-        if setup.patch % self.cell:
-            raise RecipeError(f"'{self.name}' needs a patch that is a multiple of {self.cell}")
+        self.require_fit()
+        channels, height, width = self.shape
         if setup.patch:
-            height = width = setup.patch // self.cell
+            height = width = self.patch_size()
         count = len(range(setup.history - self.span + 1)[self.steps])
         origin = torch.zeros(2, dtype=torch.long)
         values = torch.zeros(2, count, channels, height, width)
@@ -264,6 +253,10 @@ class Cropper(Part):
     """Chooses patch positions."""
 
     kind = "cropper"
+    suits_training: bool = True
+    """Whether it gives every clip the same number of patches."""
+    suits_scoring: bool = True
+    """Whether it never gives a corner twice."""
 
     @abstractmethod
     def corners(self, activity: Tensor, size: int, random: Random) -> Corners:
@@ -318,11 +311,12 @@ class Model(Part):
 
     @abstractmethod
     def errors(self, clips: Clips, wanted: Collection[str]) -> dict[str, Tensor]:
-        """At least the wanted maps, each (B, h, w) and spanning the frame at any resolution."""
+        """At least the wanted errors: maps (B, h, w) that span the frame, or scalars (B,)."""
 
     def pictures(self, clips: Clips) -> dict[str, Tensor]:
         """Images (B, K, h, w) that show a tracker how training is going."""
-        return {name: error[:, None] for name, error in self.errors(clips, self.maps).items()}
+        errors = self.errors(clips, self.maps)
+        return {name: error[:, None] for name, error in errors.items() if error.ndim == 3}
 
 
 Shape = tuple[int, ...]

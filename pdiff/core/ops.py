@@ -107,6 +107,19 @@ def _windows(images: Tensor, size: int, stride: int) -> Tensor:
 _MOST_FOR_SHORTS = 11
 
 
+def to_float(pixels: Tensor) -> Tensor:
+    """Values from 0 to 255 as floats in [-1, 1]."""
+    return pixels.to(torch.float32, copy=True).div_(127.5).sub_(1)
+
+
+def to_grey(images: Tensor) -> Tensor:
+    """The brightness of images (..., C, H, W), as one channel of floats."""
+    if images.shape[-3] == 1:
+        return images if images.is_floating_point() else images.float()
+    red, green, blue = images.split(1, dim=-3)
+    return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
 def shrink(images: Tensor, factor: int) -> Tensor:
     """The mean of each square block of the last two axes, which `factor` must divide."""
     if images.dtype == torch.uint8:  # Summed as short integers, they take half the memory.
@@ -141,6 +154,26 @@ def box_mean(images: Tensor, side: int) -> Tensor:
 def dilate(images: Tensor, side: int) -> Tensor:
     """The greatest value of the square round each pixel."""
     return _over_squares(torch.maximum, images, side, -torch.inf)
+
+
+def to_grid(maps: Tensor, grid: tuple[int, int], watched: Tensor | None = None) -> Tensor:
+    """Maps (B, h, w) on another grid, by averaging or repeating, with 0 where not `watched`."""
+    maps = maps[:, None].float()
+    cells = _regridded(maps, grid)
+    if watched is not None:
+        # A coarse cell that holds any ignored pixel is ignored whole.
+        coarsest = min(maps.shape[2:], cells.shape[2:])
+        cells = cells * _regridded(1 - functional.adaptive_max_pool2d(1 - watched, coarsest), grid)
+    return cells[:, 0]
+
+
+def _regridded(images: Tensor, grid: tuple[int, int]) -> Tensor:
+    factor = images.shape[2] // grid[0]
+    if images.shape[2] <= grid[0]:
+        return functional.interpolate(images, grid)
+    if images.shape[2:] == (grid[0] * factor, grid[1] * factor):
+        return shrink(images, factor)
+    return functional.adaptive_avg_pool2d(images, grid)
 
 
 def _over_squares(

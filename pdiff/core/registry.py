@@ -2,10 +2,12 @@
 
 import importlib.util
 import inspect
+import pkgutil
 import sys
 import traceback
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import entry_points
@@ -130,6 +132,18 @@ def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{next(places, '')}"
 
 
+@contextmanager
+def blaming(component: Component | type[Component], when: str = "") -> Iterator[None]:
+    """Report an exception in a component's code with the component's name and the line."""
+    try:
+        yield
+    except PdiffError:
+        raise
+    except Exception as error:
+        message = f"{when} {registry().describe(component)} failed: {explain(error)}".lstrip()
+        raise PluginError(message[0].upper() + message[1:]) from error
+
+
 def _clash(entries: list[Entry]) -> str:
     component, origins = entries[0].component, " and by ".join(e.origin for e in entries)
     from_a_file = any(entry.origin.endswith(".py") for entry in entries)
@@ -166,6 +180,13 @@ def _defined_in(module: object) -> list[type[Component]]:
     public = [c for name, c in inspect.getmembers(module, _is_component) if name[0] != "_"]
     own = [c for c in public if f"{c.__module__}.".startswith(package)]
     return [c for c in own if not (inspect.isabstract(c) and c.__subclasses__())]
+
+
+def components_in(package: str) -> list[type[Component]]:
+    """What every module of a package offers, for its `pdiff_components` hook to return."""
+    paths = sys.modules[package].__path__
+    names = (found.name for found in pkgutil.walk_packages(paths, f"{package}."))
+    return [c for name in names for c in _defined_in(importlib.import_module(name))]
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -234,13 +255,8 @@ class Choice(Generic[C]):
 
     def build(self, *context: Any) -> C:
         """Construct the component. `context` is what its interface takes after the options."""
-        try:
-            return self.component(self.options, *context)
-        except PdiffError:
-            raise
-        except Exception as error:
-            culprit = registry().describe(self.component)
-            raise PluginError(f"Building {culprit} failed: {explain(error)}") from error
+        with blaming(self.component, "While it was built,"):
+            return self.component.create(self.options, *context)
 
     def dump(self) -> dict[str, Any]:
         return {"type": self.component.name, **self.options.model_dump(mode="json")}

@@ -1,16 +1,19 @@
 """Parts, which hold weights, and signals: the whole-frame stage of conditions and targets."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from pdiff.core.component import Component
-from pdiff.core.registry import registry
-from pdiff.errors import PluginError
+from pdiff.core.ops import to_float
+from pdiff.core.registry import blaming, registry
+from pdiff.errors import PluginError, RecipeError
 
 if TYPE_CHECKING:
     from pdiff.core.clips import Clips
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Setup:
-    """What a part may assume of the prepared footage."""
+    """What a part may assume of the preprocessed footage."""
 
     channels: int
     height: int
@@ -28,6 +31,12 @@ class Setup:
     cameras: int = 1
     patch: int = 0
     """The side of a patch in pixels, or 0 where the model takes whole frames."""
+    fps: float | None = None
+    """The working frame rate, if the recipe has one."""
+    settle_seconds: float = 120
+    """How long a lasting change takes to become part of the scene."""
+    extractors: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The extractors built so far, which the parts of one recipe share."""
 
 
 class Part(Component, nn.Module):
@@ -48,6 +57,17 @@ class Part(Component, nn.Module):
         parts inside this one have been fitted already.
         """
 
+    def initial_state(self) -> Any:
+        """What this part remembers of one stream, such as a running background.
+
+        Return a new mutable object, and update it in place. Each stream gets its own.
+        """
+        return None
+
+    @property
+    def has_state(self) -> bool:
+        return type(self).initial_state is not Part.initial_state
+
     def require_shape(self, given: Tensor, expected: Sequence[int]) -> None:
         """Blame this part, by name and origin, if a tensor that it gave has the wrong shape."""
         if tuple(given.shape) != tuple(expected):
@@ -56,18 +76,41 @@ class Part(Component, nn.Module):
                 f"where {tuple(expected)} was declared."
             )
 
+    if not TYPE_CHECKING:
 
-def to_float(pixels: Tensor) -> Tensor:
-    """Values from 0 to 255 as floats in [-1, 1]."""
-    return pixels.to(torch.float32, copy=True).div_(127.5).sub_(1)
+        def __getattr__(self, name: str) -> Any:
+            # Python comes here when a property raises AttributeError, and nn.Module would then
+            # report the property itself as missing. Running it again raises the real error.
+            descriptor = inspect.getattr_static(type(self), name, None)
+            if isinstance(descriptor, property | cached_property):
+                return descriptor.__get__(self, type(self))
+            return nn.Module.__getattr__(self, name)
 
 
-def to_grey(images: Tensor) -> Tensor:
-    """The brightness of images (..., C, H, W), as one channel of floats."""
-    if images.shape[-3] == 1:
-        return images if images.is_floating_point() else images.float()
-    red, green, blue = images.split(1, dim=-3)
-    return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+def parts_in(module: nn.Module) -> list[Part]:
+    """Each part once, after the parts inside it."""
+    found = [part for child in module.children() for part in parts_in(child)]
+    if isinstance(module, Part):
+        found.append(module)
+    return list(dict.fromkeys(found))
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Eval mode and no gradients, so that neither weights nor batch statistics can change."""
+    training = [inner for inner in module.modules() if inner.training]
+    for inner in training:
+        inner.training = False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for inner in training:
+            inner.training = True
+
+
+def _zeros_of(signal: "Signal") -> Tensor:
+    return torch.zeros(1, *signal.shape)
 
 
 @dataclass
@@ -81,13 +124,20 @@ class Window:
     elapsed: Tensor
     """(N, span): the time from the frame before to each frame, in working periods."""
     cameras: Tensor
-    """(N,): which of the training footage's cameras each run looks like."""
+    """(N,): which of the training footage's cameras each run is from."""
     backgrounds: Tensor
-    """(cameras, C, H, W), as bytes: each camera's empty scene."""
+    """(cameras, C, H, W), as bytes: each camera's background."""
+    times: Sequence[float] = (0.0,)
+    """The time of each run's newest frame, in seconds."""
+    state: Any = None
+    """The signal's state for this stream. If it has one, the runs are one stream's, in order."""
+    read: Callable[["Signal"], Tensor] = _zeros_of
+    """Gives (N, K, h, w): another signal at each run's newest frame. Its span may be no longer."""
 
     def each(self, convert: Callable[[Tensor], Tensor]) -> Tensor:
         """(N, span, ...): a function of frames as bytes, run once for a frame that runs share."""
-        converted, (count, span) = convert(self.distinct), self.runs.shape
+        converted = convert(self.distinct)
+        count, span = self.runs.shape
         if len(converted) == count + span - 1:  # One unbroken run, which a view can slide along.
             return converted.unfold(0, span, 1).movedim(-1, 1)
         return converted.index_select(0, self.runs.flatten()).unflatten(0, (count, span))
@@ -97,43 +147,105 @@ class Window:
         """(N, span, C, H, W), in [-1, 1]."""
         return self.each(to_float)
 
-    @classmethod
-    def blank(cls, setup: Setup, span: int) -> "Window":
-        pixels = torch.zeros(span, setup.channels, setup.height, setup.width, dtype=torch.uint8)
-        runs, backgrounds = torch.arange(span)[None], pixels[:1].expand(setup.cameras, -1, -1, -1)
-        return cls(pixels, runs, torch.ones(1, span), torch.zeros(1, dtype=torch.long), backgrounds)
-
 
 class Signal(Part):
-    """A picture worked out from each run of `span` consecutive frames, with no gradients.
+    """A feature map computed from each run of `span` consecutive frames, with no gradients.
 
-    It is worked out once for a run, however many clips and patches use it.
+    It is computed once for a run, however many clips and patches use it.
     """
 
     span: int = 1
     cached: bool = False
     """Whether `prepare` is so slow that training should keep its results on disk."""
+    input_size: tuple[int, int] | None = None
+    """The (height, width) that frames are resized to for `prepare`. Default: the working size."""
+    fps: float | None = None
+    """Run `prepare` at most so often a second, and repeat its value in between."""
+    mixed_precision: bool = False
+    """Whether `prepare` runs in the recipe's precision. Otherwise it runs in fp32."""
 
     def prepare(self, window: Window) -> Tensor:
-        """(N, K, h, w): the frame's size, or that divided by a whole number. Default: the frame."""
+        """(N, K, h, w): a grid that spans the frame, and is no finer. Default: the frame."""
         return window.frames[:, -1]
 
     @property
     def is_frames(self) -> bool:
-        return type(self).prepare is Signal.prepare
+        return type(self).prepare is Signal.prepare and not (self.input_size or self.fps)
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether a value depends on the frames before its run, so that all must come in order."""
+        return self.has_state or self.fps is not None
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:
         """The (K, h, w) that `prepare` gives. Override it if a trial on blank frames won't do."""
-        training = self.training
-        with torch.no_grad():
-            values = self.eval().prepare(Window.blank(self.setup, self.span))
-        self.train(training)
-        channels, height, width = (1, 1, 1, *values.shape)[-3:]
+        with blaming(self, "On blank frames,"), evaluating(self):
+            values = self.prepare(self._blank_window())
+            channels, height, width = (1, 1, 1, *values.shape)[-3:]
         self.require_shape(values, (1, channels, height, width))
         return channels, height, width
 
     @property
     def cell(self) -> int:
-        """How many frame pixels lie along a side of one of this signal's."""
+        """How many frame pixels lie along a side of one of this signal's, rounded down."""
         return self.setup.width // self.shape[2]
+
+    def require_fit(self) -> None:
+        """Refuse a grid or a span that the recipe's frames and patches can't be matched with."""
+        setup = self.setup
+        _, height, width = self.shape
+        if height > setup.height or width > setup.width:
+            raise RecipeError(
+                f"'{self.name}' gives {width}x{height}, which is larger than the "
+                f"{setup.width}x{setup.height} frame"
+            )
+        if self.span > setup.history + 1:
+            raise RecipeError(f"'{self.name}' needs footage.history of {self.span - 1} or more")
+        divides = (height * self.cell, width * self.cell) == (setup.height, setup.width)
+        if divides and setup.patch % self.cell and not self.input_size:
+            raise RecipeError(f"'{self.name}' needs a patch that is a multiple of {self.cell}")
+
+    def patch_size(self) -> int:
+        """The side of the recipe's patch on this signal's grid."""
+        _, height, width = self.shape
+        cells = round(self.setup.patch * width / self.setup.width)
+        return min(max(cells, 1), height, width)
+
+    def _blank_window(self) -> Window:
+        setup = self.setup
+        size = self.input_size or (setup.height, setup.width)
+        pixels = torch.zeros(self.span, setup.channels, *size, dtype=torch.uint8)
+        return Window(
+            distinct=pixels,
+            runs=torch.arange(self.span)[None],
+            elapsed=torch.ones(1, self.span),
+            cameras=torch.zeros(1, dtype=torch.long),
+            backgrounds=pixels[:1].expand(setup.cameras, -1, -1, -1),
+            state=self.initial_state(),
+        )
+
+
+class Extractor(Signal):
+    """A feature extractor that targets and conditions read, such as a pretrained backbone.
+
+    Parts that choose the same type and options get the same object. So it is fitted once, saved
+    once, and run once a frame. Write `forward`, which `export` can turn into ONNX, or `prepare`.
+    """
+
+    kind = "extractor"
+
+    @classmethod
+    def create(cls, options: Any, *context: Any) -> Self:
+        (setup,) = context
+        key = (cls, options.model_dump_json())
+        if key not in setup.extractors:
+            setup.extractors[key] = cls(options, replace(setup, patch=0))
+        return setup.extractors[key]
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """(N, K, h, w), from frames (N, C, H, W) in [-1, 1]."""
+        raise NotImplementedError("an extractor needs `forward` or `prepare`")
+
+    def prepare(self, window: Window) -> Tensor:
+        return self(window.frames[:, -1])

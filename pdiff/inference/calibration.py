@@ -1,65 +1,449 @@
-"""Setting the threshold from normal footage, with no labels."""
+"""Calibration: from normal footage, with no labels, to the scales and each camera's threshold."""
 
+import logging
 import math
-from array import array
+import pickle
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pdiff.console import duration, progress
-from pdiff.errors import PdiffError
+from pdiff.core.postprocessing import Errors, NormalScores
+from pdiff.core.registry import blaming
+from pdiff.errors import FootageError, PdiffError
 from pdiff.inference.detector import Detector
-from pdiff.inference.fusion import Fusion, transformed
 from pdiff.inference.runtime import Runtime
-from pdiff.inference.stream import Scorer
-from pdiff.model.io import Baseline, Calibration, Scale, save_metadata
-from pdiff.recipes.schema import ScoreSettings, Term
+from pdiff.inference.stream import Measured, Stream
+from pdiff.labels.annotations import runs_of
+from pdiff.model.io import (
+    RELEASE,
+    Baseline,
+    Calibration,
+    CameraCalibration,
+    Outlier,
+    load_model,
+    save_model,
+)
+from pdiff.recipes.document import Overrides
+from pdiff.recipes.schema import Recipe
 from pdiff.video.datasets import find_videos
 from pdiff.video.frames import Frame
 from pdiff.video.reader import FrameReader
 from pdiff.video.source import Video
 
+logger = logging.getLogger(__name__)
 
-class Normal(NamedTuple):
-    """Normal footage that can be read more than once."""
+_CONFIDENCE = 0.95
+_FRAMES_A_PEAK, _PEAKS_KEPT = 50, 100
+_FEWEST_OUTLIERS, _SECONDS_AN_OUTLIER = 2, 600
+"""So many spans may be left out, and one more for so much footage. More are a pattern."""
+_PADDING = 1.0
+"""Seconds round an outlier that are left out with it."""
 
+
+class CalibrationClip(NamedTuple):
+    """Some normal footage."""
+
+    video: str
     read: Callable[[], Iterable[Frame]]
     frames: int
     """About how many it has, for the progress bar."""
     unseen: bool
-    """Whether training never saw it. Only such footage can back a promise."""
+    """Whether training never saw it. Only such footage can bound the false-alarm rate."""
 
 
-def normal_videos(detector: Detector, videos: Iterable[Video]) -> list[Normal]:
-    seen, footage = set(detector.metadata.trained_on.values()), []
+def calibrate(
+    model: str | Path,
+    data: str | Path | Iterable[str | Path],
+    *,
+    false_alarms_per_hour: float | None = None,
+    afresh: bool = False,
+    keep_outliers: bool = False,
+    overrides: Overrides = (),
+    fps: float | None = None,
+    device: str | None = None,
+) -> Calibration:
+    """Set a model's threshold from more normal footage, and save it in its folder.
+
+    `afresh` measures the scales again too, and forgets how the training footage scored.
+    `keep_outliers` takes everything as normal. `overrides` change how the model scores, for good.
+    """
+    if false_alarms_per_hour is not None and not false_alarms_per_hour > 0:
+        raise PdiffError(f"The false-alarm rate must be above 0, not {false_alarms_per_hour:g}.")
+    videos = find_videos(data, split="train", fps=fps)
+    detector = Detector(*load_model(Path(model), overrides, recalibrating=True), device)
+    metadata = detector.metadata
+    keeps_scales = detector.ensemble.postprocessor.is_calibrated and not afresh
+    metadata.calibration = fit_calibration(
+        detector.runtime,
+        whole_videos(detector, videos),
+        alarms_per_hour=false_alarms_per_hour,
+        earlier=metadata.calibration if keeps_scales else None,
+        keep_outliers=keep_outliers,
+    )
+    save_model(Path(model), detector.ensemble, metadata)
+    return metadata.calibration
+
+
+def open_recalibrated(
+    model: Path, changes: Recipe | Overrides, normal: Sequence[Video], device: Any = None
+) -> Detector:
+    """Open a model with other settings, and measure again whatever they have made stale."""
+    detector = Detector(*load_model(model, changes, recalibrating=True), device)
+    has_scales = bool(detector.ensemble.postprocessor.is_calibrated)
+    if not has_scales or detector.threshold is None:
+        chosen: list[CalibrationClip] = []
+        for clip in whole_videos(detector, normal):
+            if sum(earlier.frames for earlier in chosen) < detector.recipe.calibration.frames:
+                chosen.append(clip._replace(unseen=False))
+        earlier = Calibration() if has_scales else None
+        detector.metadata.calibration = fit_calibration(detector.runtime, chosen, earlier=earlier)
+    return detector
+
+
+def whole_videos(detector: Detector, videos: Iterable[Video]) -> list[CalibrationClip]:
+    def reader_of(video: Video) -> Callable[[], Iterator[Frame]]:
+        def read() -> Iterator[Frame]:
+            reader = FrameReader(video, detector.preprocessing)
+            yield from reader
+            reader.require_intact()
+            detector.require_history(reader)
+
+        return read
+
+    seen, clips = set(detector.metadata.trained_on.values()), []
     for video in videos:
         fingerprint = video.fingerprint()
-        read = _WholeVideo(detector, video).read
-        footage.append(Normal(read, video.open().frames, unseen=fingerprint not in seen))
+        unseen = fingerprint not in seen
+        clips.append(CalibrationClip(video.name, reader_of(video), video.open().frames, unseen))
         seen.add(fingerprint)  # A second copy is no more evidence.
-    return footage
+    return clips
 
 
-class _WholeVideo:
-    """A video that is vetted the first time that it is read."""
+def fit_calibration(
+    runtime: Runtime,
+    clips: Sequence[CalibrationClip],
+    *,
+    alarms_per_hour: float | None = None,
+    earlier: Calibration | None = None,
+    keep_outliers: bool = False,
+) -> Calibration:
+    """Run the networks once over normal footage, and set the threshold.
 
-    def __init__(self, detector: Detector, video: Video) -> None:
-        self._detector, self._video, self._vetted = detector, video, False
+    With an `earlier` calibration the scales stay, and the footage behind it still counts as normal.
+    """
+    ratio = None if keep_outliers else runtime.ensemble.recipe.calibration.outlier_ratio
+    thresholds = _Thresholds(runtime, earlier, ratio)
+    with progress("Calibrating", sum(clip.frames for clip in clips)) as advance:
 
-    def read(self) -> Iterator[Frame]:
-        reader = FrameReader(self._video, self._detector.preprocessing)
-        yield from reader
-        if not self._vetted:
-            reader.require_intact()
-            self._detector.require_history(reader)
-            self._vetted = True
+        def measure(clip: CalibrationClip) -> Iterator[Measured]:
+            for measured in Stream(runtime, Calibration(), clip.video).measure(clip.read()):
+                advance(len(measured.steps))
+                yield measured
+
+        if earlier is None:
+            with tempfile.TemporaryFile() as file:
+                spool = _Spool(file, map(measure, clips))
+                series, outliers = _fit_scales(runtime, clips, spool, thresholds)
+        else:
+            series = [_Series.of(runtime, clip, measure(clip)) for clip in clips]
+            outliers = thresholds.outliers(series)
+    calibration = thresholds.calibration(series, outliers, alarms_per_hour)
+    for outlier in calibration.left_out:
+        logger.warning(
+            f"{outlier.video} stood out from {outlier.start:.1f} s to {outlier.end:.1f} s, and was "
+            "left out of the threshold. If it is normal, run `pdiff calibrate` on it with "
+            "--keep-outliers."
+        )
+    return calibration
 
 
-_CONFIDENCE = 0.95
+@dataclass(frozen=True)
+class _Series:
+    """One clip's results, with an entry for each frame."""
+
+    clip: CalibrationClip
+    scores: np.ndarray
+    """−∞ where there is none."""
+    times: np.ndarray
+    cameras: np.ndarray
+
+    @classmethod
+    def of(cls, runtime: Runtime, clip: CalibrationClip, measured: Iterable[Measured]) -> "_Series":
+        rows = [
+            (-np.inf if result.score is None else result.score, result.time, result.camera)
+            for result in Stream(runtime, Calibration(), clip.video).replay(measured)
+        ]
+        return cls(clip, *np.array(rows).reshape(-1, 3).T)
+
+    def only(self, kept: np.ndarray) -> "_Series":
+        return replace(self, scores=np.where(kept, self.scores, -np.inf))
+
+    @property
+    def seconds(self) -> float:
+        scored = np.isfinite(self.scores)
+        return float(np.diff(self.times)[scored[1:] & scored[:-1]].sum())
+
+
+class _Span(NamedTuple):
+    """A stretch of time in one of the series."""
+
+    series: int
+    start: float
+    end: float
+    peak: float
+
+    def covers(self, times: np.ndarray) -> np.ndarray:
+        return (times >= self.start - _PADDING) & (times <= self.end + _PADDING)
+
+
+def _outside(spans: Iterable[_Span], index: int, times: np.ndarray) -> np.ndarray:
+    kept = np.ones(len(times), bool)
+    for span in spans:
+        if span.series == index:
+            kept &= ~span.covers(times)
+    return kept
+
+
+def _without(series: Sequence[_Series], spans: Sequence[_Span]) -> list[_Series]:
+    return [own.only(_outside(spans, index, own.times)) for index, own in enumerate(series)]
+
+
+def _alarms(series: Sequence[_Series], threshold: float, release: float) -> list[_Span]:
+    """The spans above `release` that pass the threshold, with short lulls bridged."""
+    alarms = []
+    for index, own in enumerate(series):
+        spans: list[_Span] = []
+        for first, last in runs_of(own.scores > release):
+            peak = float(own.scores[first : last + 1].max())
+            span = _Span(index, float(own.times[first]), float(own.times[last]), peak)
+            if spans and span.start - spans[-1].end <= 2 * _PADDING:
+                before = spans.pop()
+                span = span._replace(start=before.start, peak=max(before.peak, peak))
+            spans.append(span)
+        alarms += [span for span in spans if span.peak > threshold]
+    return alarms
+
+
+class _Spool:
+    """Measured footage in a temporary file, so that memory doesn't grow with it."""
+
+    def __init__(self, file: Any, clips: Iterable[Iterable[Measured]]) -> None:
+        self._file = file
+        self.offsets: list[list[int]] = []
+        for batches in clips:
+            self.offsets.append([])
+            for measured in batches:
+                self.offsets[-1].append(file.tell())
+                pickle.dump(measured, file)
+
+    def read(self, offset: int) -> Measured:
+        self._file.seek(offset)
+        return pickle.load(self._file)
+
+
+class _Pooled(Sequence[Errors]):
+    """A spool's pooled errors outside some spans. Each batch is read when it is asked for."""
+
+    def __init__(self, spool: _Spool, left_out: Sequence[_Span]) -> None:
+        self._spool = spool
+        self._parts: list[tuple[int, slice]] = []
+        for index, offsets in enumerate(spool.offsets):
+            for offset in offsets:
+                if pooled := spool.read(offset).pooled:
+                    kept = runs_of(_outside(left_out, index, pooled.times))
+                    self._parts += [(offset, slice(first, last + 1)) for first, last in kept]
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        offset, rows = self._parts[index]
+        pooled = self._spool.read(offset).pooled
+        assert pooled is not None
+        return pooled[rows]
+
+
+def _fit_scales(
+    runtime: Runtime, clips: Sequence[CalibrationClip], spool: _Spool, thresholds: "_Thresholds"
+) -> tuple[list[_Series], list[_Span]]:
+    """Fit the post-processor to all but the outliers, and give the scores and those outliers."""
+    postprocessor = runtime.ensemble.postprocessor
+
+    def scores_without(left_out: Sequence[_Span]) -> list[_Series]:
+        with blaming(postprocessor), torch.no_grad():
+            postprocessor.calibrate(_Pooled(spool, left_out))
+            postprocessor.is_calibrated.fill_(True)
+        pairs = zip(clips, spool.offsets, strict=True)
+        return [_Series.of(runtime, clip, map(spool.read, offsets)) for clip, offsets in pairs]
+
+    series = scores_without([])
+    # An incident that helped to set the scales doesn't stand out by them. So the worst span of
+    # each camera is judged by scales that were measured without it.
+    if not (suspects := thresholds.suspects(series)):
+        return series, []
+    outliers = thresholds.outliers(scores_without(suspects))
+    return scores_without(outliers), outliers
+
+
+class _Thresholds:
+    """Turns each camera's normal scores into its threshold."""
+
+    def __init__(self, runtime: Runtime, earlier: Calibration | None, ratio: float | None) -> None:
+        ensemble = runtime.ensemble
+        self._postprocessor, self._ratio = ensemble.postprocessor, ratio
+        self._margin = ensemble.recipe.calibration.margin
+        self._baselines: list[Baseline | None] = [None] * ensemble.setup.cameras
+        if earlier and earlier.cameras:
+            self._baselines = [camera.baseline for camera in earlier.cameras]
+
+    def suspects(self, series: Sequence[_Series]) -> list[_Span]:
+        """Each camera's worst span, if that is a small part of its footage."""
+        suspects = []
+        for own, _ in self._by_camera(series) if self._ratio else ():
+            if summary := _summarise(own):
+                level = (summary.median + summary.peaks[0]) / 2
+                worst = sorted(_alarms(own, level, level), key=lambda span: span.peak)[-1:]
+                if sum(part.seconds for part in _without(own, worst)) > summary.seconds / 2:
+                    suspects += worst
+        return suspects
+
+    def outliers(self, series: Sequence[_Series]) -> list[_Span]:
+        """The few spans that lie far above the threshold that all the rest would set."""
+        return [span for camera in self._by_camera(series) for span in self._outliers_of(*camera)]
+
+    def calibration(
+        self, series: Sequence[_Series], outliers: Sequence[_Span], alarms_per_hour: float | None
+    ) -> Calibration:
+        cameras: list[CameraCalibration | None] = []
+        rates, seconds = [], 0.0
+        for own, baseline in self._by_camera(series):
+            summary = _summarise(_without(own, outliers))
+            if (baseline := baseline or summary) is None:
+                cameras.append(None)
+                continue
+            normal = _combined(baseline, summary)
+            usual, threshold = self._levels(normal)
+            unseen = [part for part in own if part.clip.unseen]
+            if own_seconds := sum(part.seconds for part in unseen):
+                if alarms_per_hour is not None:
+                    threshold = _lowered(threshold, usual, unseen, baseline, alarms_per_hour)
+                # What was left out still counts here, since it may have been normal after all.
+                rates.append(upper_rate(_count_events(unseen, threshold, usual), own_seconds))
+                seconds += own_seconds
+            cameras.append(
+                CameraCalibration(
+                    threshold=threshold, usual=usual, highest=normal.peaks[0], baseline=baseline
+                )
+            )
+        if not any(cameras):
+            raise FootageError("None of the footage could be scored, so it sets no threshold.")
+        top = max(filter(None, cameras), key=lambda camera: camera.threshold)
+        return Calibration(
+            threshold=top.threshold,
+            release=_release(top.threshold, top.usual),
+            highest=top.highest,
+            unseen_seconds=round(seconds, 3),
+            alarms_per_hour=max(rates, default=None),
+            cameras=[camera or top.model_copy(update={"baseline": None}) for camera in cameras],
+            left_out=[
+                Outlier(video=series[s.series].clip.video, start=s.start, end=s.end, peak=s.peak)
+                for s in outliers
+            ],
+        )
+
+    def _by_camera(
+        self, series: Sequence[_Series]
+    ) -> Iterator[tuple[list[_Series], Baseline | None]]:
+        for camera, baseline in enumerate(self._baselines):
+            yield [own.only(own.cameras == camera) for own in series], baseline
+
+    def _levels(self, normal: NormalScores) -> tuple[float, float]:
+        with blaming(self._postprocessor):
+            return self._postprocessor.levels(normal, self._margin)
+
+    def _outliers_of(self, series: Sequence[_Series], baseline: Baseline | None) -> list[_Span]:
+        summary = _summarise(series)
+        if summary is None or self._ratio is None:
+            return []
+        whole = _combined(baseline or summary, summary)
+        earlier_seconds = baseline.seconds if baseline else 0
+        most = _FEWEST_OUTLIERS + summary.seconds // _SECONDS_AN_OUTLIER
+        # Suppose each peak in turn, lowest first, to be the highest that is really normal.
+        for rank in reversed(range(len(whole.peaks))):
+            highest = whole.peaks[rank]
+            usual, threshold = self._levels(whole._replace(peaks=whole.peaks[rank:]))
+            alarms = _alarms(series, threshold, _release(threshold, usual))
+            if not 0 < len(alarms) <= most or (baseline and baseline.peaks[0] > highest):
+                continue
+            rest = _summarise(_without(series, alarms))
+            is_most = earlier_seconds + (rest.seconds if rest else 0) >= summary.seconds / 2
+            is_highest = rest is None or rest.peaks[0] <= highest
+            least = usual + self._ratio * (threshold - usual)
+            if is_most and is_highest and all(span.peak >= least for span in alarms):
+                return alarms
+        return []
+
+
+def _summarise(series: Sequence[_Series]) -> Baseline | None:
+    scores = np.concatenate([own.scores[np.isfinite(own.scores)] for own in series])
+    if not len(scores):
+        return None
+    peaks = np.maximum.reduceat(scores, np.arange(0, len(scores), _FRAMES_A_PEAK))
+    return Baseline(
+        seconds=round(sum(own.seconds for own in series), 3),
+        median=float(np.median(scores)),
+        peaks=np.sort(peaks)[::-1][:_PEAKS_KEPT].tolist(),
+    )
+
+
+def _combined(baseline: Baseline, more: Baseline | None) -> NormalScores:
+    """The median stays the baseline's, so that quiet footage doesn't lower the threshold."""
+    if more is None or more == baseline:
+        return NormalScores(baseline.median, baseline.peaks, baseline.seconds)
+    peaks = sorted(baseline.peaks + more.peaks, reverse=True)
+    return NormalScores(baseline.median, peaks, baseline.seconds + more.seconds)
+
+
+def _release(threshold: float, usual: float) -> float:
+    return usual + RELEASE * (threshold - usual)
+
+
+def _lowered(
+    threshold: float, usual: float, unseen: Sequence[_Series], baseline: Baseline, wanted: float
+) -> float:
+    """The lowest threshold at which both the new footage and the baseline keep to a rate."""
+    seconds = sum(own.seconds for own in unseen)
+    allowed = int(min(wanted * baseline.seconds / 3600, len(baseline.peaks) - 1))
+    lowest = max(baseline.peaks[allowed], usual)
+    scores = np.pad(_end_to_end(unseen), 1, constant_values=-np.inf)
+    is_top = (scores[1:-1] >= scores[:-2]) & (scores[1:-1] >= scores[2:])
+    tops = np.unique(scores[1:-1][is_top])[::-1]
+    candidates = tops[(tops > lowest) & (tops <= threshold)].tolist()
+    if lowest > usual:
+        candidates.append(lowest)
+    for candidate in candidates:
+        if upper_rate(_count_events(unseen, candidate, usual), seconds) > wanted:
+            break
+        threshold = candidate
+    return threshold
+
+
+def _end_to_end(series: Sequence[_Series]) -> np.ndarray:
+    return np.concatenate([np.append(own.scores, -np.inf) for own in series])
+
+
+def _count_events(series: Sequence[_Series], threshold: float, usual: float) -> int:
+    """How often the score rises over the threshold, with no lull bridged."""
+    scores = _end_to_end(series)
+    return len(np.unique(np.cumsum(scores <= _release(threshold, usual))[scores > threshold]))
 
 
 def upper_rate(events: int, seconds: float) -> float:
@@ -70,7 +454,7 @@ def upper_rate(events: int, seconds: float) -> float:
 
 
 def describe(calibration: Calibration, wanted: float | None = None) -> str:
-    """What the threshold is, and what its footage can and can't promise."""
+    """The threshold, and the bound that its footage puts on false alarms."""
     if calibration.threshold is None:
         return "There is no threshold yet. Set one with `pdiff calibrate`."
     opening = f"Threshold {calibration.threshold:.4g}."
@@ -82,173 +466,13 @@ def describe(calibration: Calibration, wanted: float | None = None) -> str:
             "rate. Run `pdiff calibrate` on other normal footage for one."
         )
     shown = f"{math.ceil(rate):,}" if rate >= 10 else f"{rate:.2g}"
-    promise = (
-        f"{opening} {duration(calibration.unseen_seconds)} of normal footage that training never "
-        f"saw supports at most {shown} false alarms an hour, at 95% confidence."
+    bound = (
+        f"{opening} {duration(calibration.unseen_seconds)} of the normal footage was new to the "
+        f"model, which can only rule out more than {shown} false alarms an hour (95% confidence)."
     )
     goal = wanted or 1
     if rate <= goal:
-        return promise
+        return bound
     needed = duration(upper_rate(0, 3600) * 3600 / goal)
     unmet = " That is more than you asked for." if wanted else ""
-    return f"{promise}{unmet} To promise {goal:g} an hour, run `pdiff calibrate` on {needed} of it."
-
-
-_QUANTILES = {"quantile": (0.5, 0.95), "range": (0, 1), "peak": (0, 0.99)}
-_LEAST_RATIO = 1.3
-
-
-def fit_scales(runtime: Runtime, footage: Sequence[Normal]) -> dict[str, Scale]:
-    terms = runtime.ensemble.terms
-    if all(term.scale == "none" for term in terms.values()):
-        return {}
-    # With no scale, window or filter, a term's part of the score is its own peak.
-    unfused = Fusion(dict.fromkeys(terms, Term()), ScoreSettings(), {})
-    peaks, latest = array("d"), None
-    with progress("Measuring scales", sum(normal.frames for normal in footage)) as advance:
-        for normal in footage:
-            for result in Scorer(runtime, unfused).run(normal.read()):
-                if result.terms is not None and result.terms is not latest:
-                    peaks.extend(latest := result.terms)
-                advance(1)
-    columns = torch.from_numpy(np.array(peaks)).view(-1, len(terms)).T
-    return {name: _scale(values, terms[name]) for name, values in zip(terms, columns, strict=True)}
-
-
-def _scale(values: Tensor, term: Term) -> Scale:
-    if term.scale == "none":
-        return Scale()
-    # Frames in which nothing was scored would otherwise set the scale of an empty scene.
-    active = transformed(values[values > 0] if values.any() else values, term).numpy()
-    low, high = np.quantile(active, _QUANTILES[term.scale])
-    if term.scale == "peak":
-        low = 0
-    elif term.scale == "quantile":
-        # In a very regular scene, a slight change of noise or codec would pass for an anomaly.
-        high = max(high, low * _LEAST_RATIO)
-    return Scale(centre=low, spread=max(high - low, term.least_spread))
-
-
-_RELEASE = 0.6
-"""An event ends this share of the way from the median normal score to the threshold."""
-_FRAMES_A_PEAK, _PEAKS_KEPT = 50, 100
-
-
-class _Series(NamedTuple):
-    scores: np.ndarray
-    """Each frame's, or −∞ where it has none."""
-    seconds: float
-    """How much was scored."""
-    unseen: bool
-
-
-def fit_calibration(
-    runtime: Runtime,
-    footage: Sequence[Normal],
-    alarms_per_hour: float | None = None,
-    earlier: Calibration | None = None,
-) -> Calibration:
-    """The threshold is the lowest that backs the wanted rate, or else above every normal score.
-
-    An `earlier` calibration keeps its scales, and the footage that set them still counts as normal.
-    """
-    ensemble = runtime.ensemble
-    scales = earlier.scales if earlier else fit_scales(runtime, footage)
-    fusion = Fusion(ensemble.terms, ensemble.recipe.score, scales)
-    with progress("Calibrating", sum(normal.frames for normal in footage)) as advance:
-        series = [_score(Scorer(runtime, fusion), normal, advance) for normal in footage]
-    own = _summarise(series)
-    baseline = (earlier.baseline if earlier else None) or own
-    middle, highest = baseline.middle, max(baseline.peaks[0], own.peaks[0])
-    # At least as high as a scaled term's 1, or a scene where nothing happens would alarm at once.
-    least = max(term.weight * (term.scale == "quantile") for term in ensemble.terms.values())
-    if least:
-        middle, least = max(middle, 0), float(fusion.softened(torch.tensor([[least]]).double()))
-    threshold = middle + max(highest - middle, least) * (1 + ensemble.recipe.calibration.margin)
-
-    def release(threshold: float) -> float:
-        return middle + _RELEASE * (threshold - middle)
-
-    unseen = [scored for scored in series if scored.unseen]
-    seconds = sum(scored.seconds for scored in unseen)
-    rate = upper_rate(0, seconds) if seconds else None
-    if alarms_per_hour is not None and rate is not None and rate <= alarms_per_hour:
-        joined = np.concatenate([np.append(scored.scores, -np.inf) for scored in unseen])
-        lowest = max(_lowest_allowed(baseline, alarms_per_hour), middle)
-        for candidate in _candidates(joined, lowest, including_it=lowest > middle):
-            bound = upper_rate(_count_events(joined, candidate, release(candidate)), seconds)
-            if bound > alarms_per_hour:
-                break
-            threshold, rate = candidate, bound
-    return Calibration(
-        scales=scales,
-        baseline=baseline,
-        highest=highest,
-        threshold=threshold,
-        release=release(threshold),
-        unseen_seconds=round(seconds, 3),
-        alarms_per_hour=rate,
-    )
-
-
-def _score(scorer: Scorer, normal: Normal, advance: Callable[[float], None]) -> _Series:
-    rows = array("d")
-    for result in scorer.run(normal.read()):
-        rows.extend((-np.inf if result.score is None else result.score, result.time))
-        advance(1)
-    scores, times = np.array(rows).reshape(-1, 2).T
-    scored = np.isfinite(scores)
-    return _Series(scores, float(np.diff(times)[scored[1:] & scored[:-1]].sum()), normal.unseen)
-
-
-def _summarise(series: Sequence[_Series]) -> Baseline:
-    scores = np.concatenate([scored.scores[np.isfinite(scored.scores)] for scored in series])
-    peaks = np.maximum.reduceat(scores, np.arange(0, len(scores), _FRAMES_A_PEAK))
-    return Baseline(
-        seconds=round(sum(scored.seconds for scored in series), 3),
-        middle=float(np.median(scores)),
-        peaks=np.sort(peaks)[::-1][:_PEAKS_KEPT].tolist(),
-    )
-
-
-def _lowest_allowed(baseline: Baseline, alarms_per_hour: float) -> float:
-    """Below this, the footage that set the scales would raise alarms more often than that."""
-    allowed = int(min(alarms_per_hour * baseline.seconds / 3600, len(baseline.peaks) - 1))
-    return baseline.peaks[allowed]
-
-
-def _candidates(scores: np.ndarray, lowest: float, *, including_it: bool) -> list[float]:
-    """The heights of the local maxima above `lowest`, highest first."""
-    padded = np.pad(scores, 1, constant_values=-np.inf)
-    tops = scores[(scores >= padded[:-2]) & (scores >= padded[2:]) & (scores > lowest)]
-    return np.unique(tops)[::-1].tolist() + [lowest] * including_it
-
-
-def _count_events(scores: np.ndarray, threshold: float, release: float) -> int:
-    """No fewer than the tracker raises, since it also bridges short lulls."""
-    return len(np.unique(np.cumsum(scores <= release)[scores > threshold]))
-
-
-def calibrate(
-    model: str | Path,
-    data: str | Path | Iterable[str | Path],
-    *,
-    false_alarms_per_hour: float | None = None,
-    afresh: bool = False,
-    fps: float | None = None,
-    device: str | None = None,
-) -> Calibration:
-    """Set a model's threshold from more normal footage, and save it in its folder.
-
-    `afresh` measures the terms' scales again too, and forgets how the training footage scored.
-    """
-    if false_alarms_per_hour is not None and not false_alarms_per_hour > 0:
-        raise PdiffError(f"The false-alarm rate must be above 0, not {false_alarms_per_hour:g}.")
-    videos = find_videos(data, split="train", fps=fps)
-    detector = Detector.load(model, device=device)
-    footage = normal_videos(detector, videos)
-    metadata, runtime = detector.metadata, detector.runtime
-    earlier = None if afresh or detector.unscaled_terms else metadata.calibration
-    metadata.calibration = fit_calibration(runtime, footage, false_alarms_per_hour, earlier)
-    save_metadata(Path(model), metadata)
-    return metadata.calibration
+    return f"{bound}{unmet} To guarantee {goal:g} an hour, run `pdiff calibrate` on {needed} of it."

@@ -55,11 +55,10 @@ class HeatWriter(Recorder):
         folder.mkdir(parents=True, exist_ok=True)
         path = heat_path(folder, reader.video.name)
         self._file = ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1)
-        self._latest: np.ndarray | None = None
 
     def add(self, result: FrameScore) -> None:
-        if result.heat is not None and result.heat is not self._latest:
-            self._latest, buffer = result.heat, BytesIO()
+        if result.heat is not None and not result.repeated:
+            buffer = BytesIO()
             np.save(buffer, result.heat)
             self._file.writestr(f"{result.frame}.npy", buffer.getvalue())
 

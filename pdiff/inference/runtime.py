@@ -1,11 +1,9 @@
-"""A network made ready to score on a device."""
+"""An ensemble made ready to score on a device."""
 
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from copy import copy
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdiff.core.clips import Clips
+from pdiff.core.clips import Clips, FrameBuffer, ScoringRandom
+from pdiff.core.postprocessing import Errors
+from pdiff.core.registry import blaming
+from pdiff.core.signals import Signal, parts_in
+from pdiff.errors import ModelError
 from pdiff.model.ensemble import Ensemble
 from pdiff.model.hardware import autocast, pick_precision
 
@@ -22,39 +24,39 @@ _WORTH_THREADS = 8
 
 
 class Runtime:
-    """Gives each term's error map. `plain` is the papers' way: eager, fp32, every map."""
+    """Runs the models, and keeps nothing of any stream. `plain` is eager, fp32 and every map."""
 
     def __init__(self, ensemble: Ensemble, seed: int, device: torch.device, plain: bool) -> None:
-        settings = ensemble.recipe.score
+        settings = ensemble.recipe.inference
         self.ensemble, self.seed, self.device = ensemble.to(device).eval(), seed, device
         on_gpu = device.type == "cuda"
         self.batch = settings.batch * (_GPU_BATCH_FACTOR if on_gpu and not plain else 1)
-        self.precision = "fp32" if plain else pick_precision(settings.precision, device)
-        self._wanted: dict[str, set[str]] = {}
-        for term in ensemble.terms.values():
-            model = str(term.model)
-            maps = ensemble.models[model].maps if plain else [term.map]
-            self._wanted.setdefault(model, set()).update(maps)
-        if not plain:
-            ensemble.use_channels_last()
+        self.precision = "fp32"
+        if not (plain or ensemble.runs_onnx):
+            self.precision = pick_precision(settings.precision, device)
             if settings.compile:
                 ensemble.compile_stages()
-        self._pool = None
+        if not plain:
+            ensemble.use_channels_last()
+        self._wanted = ensemble.wanted_maps()
+        if plain:
+            self._wanted = {name: set(ensemble.models[name].maps) for name in self._wanted}
+        self._sequential = {
+            name: [p for p in parts_in(model) if isinstance(p, Signal) and p.is_sequential]
+            for name, model in ensemble.models.items()
+        }
+        self._threads = None
         if settings.threads == "per-model" and not (on_gpu or plain):
-            self._pool = ThreadPoolExecutor(torch.get_num_threads(), "pdiff-model")
-            # Gated batches differ in size, and torch would keep a kernel for a thousand of them.
+            self._threads = ThreadPoolExecutor(torch.get_num_threads(), "pdiff-model")
+
+    def limit_kernel_caches(self) -> None:
+        """Bound the memory of oneDNN's kernels. It lasts for the process, so only commands ask.
+
+        Gated batches differ in size, and torch would keep a kernel for a thousand of them.
+        """
+        if self._threads:
             for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
                 os.environ.setdefault(cache, "32")
-        self._has_clocks = not ensemble.cameras.watched.all()
-
-    def watched(self, cameras: Tensor, ignored: np.ndarray | None) -> Tensor | None:
-        """(B or 1, 1, H, W): 1 where pixels are neither a clock nor ignored. None if all are."""
-        if ignored is None and not self._has_clocks:
-            return None
-        watched = self.ensemble.cameras.watched
-        if ignored is not None:
-            watched = watched & ~torch.from_numpy(ignored).to(self.device)
-        return (watched if len(watched) == 1 else watched[cameras])[:, None].float()
 
     def staging(self, *shape: int) -> Tensor:
         """Empty bytes, in memory that the device reads quickly."""
@@ -72,7 +74,7 @@ class Runtime:
     def working(self) -> Iterator[None]:
         """The state of torch that scoring needs on this thread."""
         before = torch.get_num_threads()
-        alone = self._pool is not None and before > 1
+        alone = self._threads is not None and before > 1
         if alone:
             torch.set_num_threads(1)
         try:
@@ -82,19 +84,57 @@ class Runtime:
             if alone:
                 torch.set_num_threads(before)
 
-    def errors(self, clips: Clips) -> dict[str, Tensor]:
-        each = self._pool.map if self._pool and len(clips) >= _WORTH_THREADS else map
-        found = each(partial(self._errors_of, clips), self._wanted)
-        maps = dict(zip(self._wanted, found, strict=True))
-        return {name: maps[str(term.model)][term.map] for name, term in self.ensemble.terms.items()}
+    def pool(
+        self, buffer: FrameBuffer, numbers: Sequence[int], watched: Sequence[Tensor | None]
+    ) -> Errors | None:
+        """The pooled errors of every clip in a buffer, given each one's frame number and mask."""
+        history, postprocessor = self.ensemble.setup.history, self.ensemble.postprocessor
+        ends = np.array([row for run in buffer.runs for row in run.rows[history:]], int)
+        each = self._threads.map if self._threads and len(ends) >= _WORTH_THREADS else map
+        run = partial(self._errors_of, buffer, ends, buffer.index(np.array(numbers, int)))
+        found = {name: error for own in each(run, self._wanted) for name, error in own.items()}
+        if not len(ends):
+            return None
+        maps = {name: found[name] for name in postprocessor.wanted if found[name].ndim == 3}
+        scalars = {name: found[name] for name in postprocessor.wanted if found[name].ndim == 1}
+        errors = Errors(maps, scalars, buffer.take(buffer.cameras, ends - 1), buffer.times[ends])
+        with blaming(postprocessor):
+            pooled = postprocessor.pool(errors, _stacked(watched))
+        named = [*pooled.maps.items(), *pooled.scalars.items()]
+        totals = torch.stack([values.reshape(len(ends), -1).sum(1) for _, values in named]).cpu()
+        for (name, _), total in zip(named, totals.numpy(), strict=True):
+            self.require_finite(total, f"The term '{name}'", pooled.times)
+        return pooled
+
+    @staticmethod
+    def require_finite(values: np.ndarray, subject: str, times: np.ndarray) -> None:
+        """NaN is never above a threshold, so it would pass for normal."""
+        if not (finite := np.isfinite(values)).all():
+            time = times[np.argwhere(~finite)[0, 0]]
+            raise ModelError(f"{subject} is not finite at {time:.1f} s.")
 
     @torch.inference_mode()
-    def _errors_of(self, clips: Clips, name: str) -> dict[str, Tensor]:
+    def _errors_of(
+        self, buffer: FrameBuffer, ends: np.ndarray, numbers: Tensor, name: str
+    ) -> dict[str, Tensor]:
         model = self.ensemble.models[name]
         # Each model draws from the start, so that its noise doesn't depend on the others.
-        own = replace(clips, random=copy(clips.random))
-        with autocast(self.precision, self.device):
-            maps = model.errors(own, self._wanted[name])
-        for error in maps.values():
-            model.require_shape(error, (len(clips), *error.shape[-2:]))
-        return maps
+        clips = Clips(buffer, ends, model.setup.history, ScoringRandom(self.seed, numbers))
+        with autocast(self.precision, self.device), blaming(model):
+            for signal in self._sequential[name]:  # These must see frames that no clip asks for.
+                buffer.values(signal)
+            errors = model.errors(clips, self._wanted[name]) if len(ends) else {}
+        for error in errors.values():
+            grid = error.shape[-2:] if error.ndim > 1 else ()
+            model.require_shape(error, (len(clips), *grid))
+        return {f"{name}.{title}": error.float() for title, error in errors.items()}
+
+
+def _stacked(masks: Sequence[Tensor | None]) -> Tensor | None:
+    """(B or 1, 1, H, W), or None if no frame has a mask."""
+    given = next((mask for mask in masks if mask is not None), None)
+    if given is None:
+        return None
+    if all(mask is given for mask in masks):
+        return given[None, None]
+    return torch.stack([torch.ones_like(given) if m is None else m for m in masks])[:, None]

@@ -62,11 +62,11 @@ def _detail(pixels: np.ndarray) -> float:
 
 
 class EventPublisher:
-    """A source has at most one anomaly and one fault at a time. Every start gets its end."""
+    """A source has any number of events, and one fault at a time. Every start gets its end."""
 
     def __init__(self, video: str, send: Callable[[Notice], None]) -> None:
         self._video, self._send = video, send
-        self._anomaly_id = ""
+        self._ids: dict[int, str] = {}
         self._fault: Notice | None = None
 
     @property
@@ -74,11 +74,12 @@ class EventPublisher:
         return self._fault.kind if self._fault and self._fault.kind != "anomaly" else None
 
     def anomaly(self, change: Change) -> None:
-        fields = asdict(change.event)
+        fields = asdict(replace(change.event, video=self._video))
         if change.kind == "start":
-            self._anomaly_id = self._new_id()
+            self._ids[change.key] = self._new_id()
             fields |= {"end": None, "last_frame": None}
-        self._send(Notice(state=change.kind, id=self._anomaly_id, at=_now(), **fields))
+        own_id = self._ids[change.key] if change.kind == "start" else self._ids.pop(change.key)
+        self._send(Notice(state=change.kind, id=own_id, at=_now(), **fields))
 
     def health(self, fault: CameraFault | None, time: float, reason: str | None = None) -> None:
         """Say how the source is now. `reason` is for a fault that ends with no recovery."""

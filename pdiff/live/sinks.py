@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Fault = Literal["lost", "frozen", "covered"]
+Fault = Literal["lost", "frozen", "covered", "moved", "unknown-view"]
 
 _MOST_PICTURES = 256
 _MOST_NOTICES = 10_000
@@ -49,7 +49,10 @@ class Notice:
     box: tuple[int, int, int, int] | None = None
     model: str | None = None
     reason: str | None = None
-    """Why a fault began, or why it ended if the camera did not recover."""
+    """Why a fault began, or why it ended if the camera did not recover. Why an anomaly ended."""
+    description: str | None = None
+    track: tuple[tuple[int, int, int, int, int], ...] | None = None
+    pieces: tuple[tuple[str, int, int], ...] | None = None
 
     def to_json(self) -> str:
         """One line, without the fields that don't apply."""

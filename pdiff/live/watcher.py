@@ -52,10 +52,9 @@ class Channel:
         self.name, self.reader, self.queue = name, reader, reader.queue
         self.tally, self.finished = SourceStatistics(), False
         self._detector, self._workers, self._settings = detector, workers, settings
-        self._size = (0, 0)
-        self._scorer, self._tracker = detector.scorer(lambda: self._size), detector.tracker(name)
+        self._stream = detector.stream(name=name, keep_events=False)
         self._publisher = EventPublisher(name, self._send)
-        self._scenes = detector.ensemble.cameras.backgrounds.permute(0, 2, 3, 1).cpu().numpy()
+        self._scenes = detector.ensemble.scene.backgrounds.permute(0, 2, 3, 1).cpu().numpy()
         self._health = Health(self._scenes, settings)
         self._pictures: dict[int, VideoFrame] = {}
         self._frames: list[Frame] = []
@@ -98,9 +97,6 @@ class Channel:
     def _accept(self, arrival: Arrival) -> None:
         frame = arrival.frame
         if frame.pixels is not None:
-            if arrival.size != self._size:
-                self._score()
-                self._size = arrival.size
             symptom = self._health.check(frame.pixels, frame.time)
             thawed = self._publisher.fault == "frozen" and symptom is None
             if thawed and self.queue.max_lag is not None:  # The scene moved on meanwhile.
@@ -134,11 +130,11 @@ class Channel:
     def _score(self) -> None:
         frames, self._frames = self._frames, []
         if frames:
-            self._track(self._scorer.feed(frames))
+            self._track(self._stream.feed(frames))
 
     def _flush(self) -> None:
-        self._track(self._scorer.flush())
-        for change in self._tracker.close():
+        self._track(self._stream.flush())
+        for change in self._stream.end_events():
             self._publisher.anomaly(change)
 
     def _track(self, results: list[FrameScore]) -> None:
@@ -149,8 +145,8 @@ class Channel:
                 for worker in self._workers:
                     if worker.sink.picture_side:
                         worker.see(self.name, result.time, picture)
-            for change in self._tracker.push(result, self._size):
-                self.tally.anomalies += change.kind == "start"
+            for change in result.changes:
+                self.tally.anomalies += (change.event.kind, change.kind) == ("anomaly", "start")
                 self._publisher.anomaly(change)
 
     def _send(self, notice: Notice) -> None:

@@ -1,47 +1,22 @@
 """A recipe built into modules."""
 
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from pdiff.core.clips import Clips, FrameBuffer
+from pdiff.core.clips import Clips, FrameBuffer, Run
 from pdiff.core.interfaces import Condition, Denoiser, Model
 from pdiff.core.registry import registry
-from pdiff.core.signals import Part, Setup, to_grey
-from pdiff.errors import RecipeError, suggest
-from pdiff.recipes.schema import FootageSettings, Recipe, Term
+from pdiff.core.signals import Extractor, Part, Setup, Signal, parts_in
+from pdiff.errors import ModelError, RecipeError, suggest
+from pdiff.recipes.schema import FootageSettings, Recipe
 from pdiff.video.frames import Preprocessing
 from pdiff.video.source import VideoInfo
 
-
-class Cameras(nn.Module):
-    """Each camera's empty scene, and which of its pixels count towards the score."""
-
-    backgrounds: Tensor
-    watched: Tensor
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__()
-        count, size = setup.cameras, (setup.height, setup.width)
-        self.register_buffer("backgrounds", torch.zeros(count, setup.channels, *size).byte())
-        self.register_buffer("watched", torch.ones(count, *size, dtype=torch.bool))
-
-    def match(self, pixels: Tensor) -> Tensor:
-        """The camera that each frame of (F, C, H, W) looks most like."""
-        if len(self.backgrounds) == 1:
-            return pixels.new_zeros(len(pixels), dtype=torch.long)
-        return (outlines(pixels) @ outlines(self.backgrounds).T).argmax(1)
-
-
-def outlines(pixels: Tensor) -> Tensor:
-    """A unit vector of each frame's coarse structure, which light and passers-by barely change."""
-    small = functional.avg_pool2d(to_grey(pixels[..., ::2, ::2].float()), 4).log1p()
-    detail = small - functional.avg_pool2d(small, 5, 1, 2, count_include_pad=False)
-    return functional.normalize((detail * 10).tanh().flatten(1))
-
+P = TypeVar("P", bound=Part)
 
 _MULTIPLE = 16
 _SHORTEST = 32
@@ -71,26 +46,30 @@ def preprocessing_for(
     )
 
 
-P = TypeVar("P", bound=Part)
-
-
 class Ensemble(nn.Module):
-    """A recipe's models, sized for the prepared footage. Calling it gives their losses."""
+    """A recipe's scene, models and post-processor. Calling it gives the models' losses."""
 
     def __init__(self, recipe: Recipe, preprocessing: Preprocessing, cameras: int = 1) -> None:
         super().__init__()
         self.recipe, self.preprocessing = recipe, preprocessing
         self.setup = Setup(
-            preprocessing.channels,
-            preprocessing.height,
-            preprocessing.width,
-            recipe.footage.history,
-            cameras,
+            channels=preprocessing.channels,
+            height=preprocessing.height,
+            width=preprocessing.width,
+            history=recipe.footage.history,
+            cameras=cameras,
+            fps=preprocessing.fps,
+            settle_seconds=recipe.events.settle_seconds,
         )
-        self.cameras = Cameras(self.setup)
+        self.scene = recipe.scene.build(self.setup)
         self.models = {name: self._build(name) for name in recipe.models}
         self.members = nn.ModuleList(self.models.values())
-        self.terms = self._terms()
+        offered = {name: model.maps for name, model in self.models.items()}
+        self.postprocessor = recipe.score.build(self.setup, offered)
+        self.wanted_maps()
+        self.aliases: dict[Signal, Signal] = {}
+        """Signals that equal an earlier one, which is computed for both."""
+        self.runs_onnx = False
 
     def forward(self, clips: Clips) -> dict[str, Tensor]:
         return {
@@ -99,16 +78,42 @@ class Ensemble(nn.Module):
             for term, loss in model.losses(clips).items()
         }
 
-    def buffer(self, pixels: Tensor, elapsed: Tensor) -> FrameBuffer:
-        """Prepared frames (F, H, W, C), on this network's device."""
-        device = self.cameras.backgrounds.device
-        pixels = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2).contiguous()
-        elapsed = elapsed.to(device, torch.float32, non_blocking=True)
-        return FrameBuffer(pixels, elapsed, self.cameras.match(pixels), self.cameras.backgrounds)
+    @property
+    def device(self) -> torch.device:
+        return self.scene.backgrounds.device
 
-    def parts(self, interface: type[P]) -> Iterator[P]:
+    def on_device(self, pixels: Tensor) -> Tensor:
+        """Frames (F, H, W, C) as (F, C, H, W)."""
+        return pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2).contiguous()
+
+    def buffer(
+        self, pixels: Tensor, elapsed: Any, cameras: Any, times: Any, runs: list[Run]
+    ) -> FrameBuffer:
+        """Frames from `on_device`, each with its elapsed periods, its camera and its time."""
+        return FrameBuffer(
+            pixels=pixels,
+            elapsed=torch.as_tensor(elapsed, dtype=torch.float32).to(self.device),
+            cameras=torch.as_tensor(cameras, dtype=torch.long).to(self.device),
+            times=np.asarray(times, float),
+            backgrounds=self.scene.backgrounds,
+            runs=runs,
+            aliases=self.aliases,
+        )
+
+    def parts(self, interface: type[P]) -> list[P]:
         """Every part of one interface. A part comes after those inside it."""
-        return (m for m in reversed(list(self.modules())) if isinstance(m, interface))
+        return [part for part in parts_in(self) if isinstance(part, interface)]
+
+    def wanted_maps(self) -> dict[str, set[str]]:
+        """The maps that the post-processor reads, by model."""
+        offered = [f"{n}.{title}" for n, model in self.models.items() for title in model.maps]
+        wanted: dict[str, set[str]] = {}
+        for name in self.postprocessor.wanted:
+            if name not in offered:
+                raise RecipeError(f"score: there is no map '{name}'. {suggest(name, offered)}")
+            model, _, title = name.partition(".")
+            wanted.setdefault(model, set()).add(title)
+        return wanted
 
     def learned_stages(self) -> list[Part]:
         """The denoisers and conditions that hold a network, where nearly all the time goes."""
@@ -119,10 +124,15 @@ class Ensemble(nn.Module):
         for stage in self.learned_stages():
             stage.compile()
 
-    def fit(self, sample: Sequence[Clips]) -> None:
-        with torch.no_grad():
-            for part in self.parts(Part):
-                part.fit(sample)
+    def share_signals(self) -> None:
+        """Find the signals of equal type, options and weights. Call it once those are final."""
+        distinct: list[Signal] = []
+        self.aliases.clear()
+        for signal in self.parts(Signal):
+            if twin := next((other for other in distinct if _are_equal(signal, other)), None):
+                self.aliases[signal] = twin
+            else:
+                distinct.append(signal)
 
     def use_channels_last(self) -> None:
         """Store convolutions in the layout that CPUs and tensor cores are quickest in."""
@@ -136,14 +146,27 @@ class Ensemble(nn.Module):
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.trainable().values())
 
+    def weights(self) -> dict[str, Tensor]:
+        """The `state_dict`, with an extractor that several parts share in it only once."""
+        repeats = self._repeated_weights()
+        return {name: value for name, value in self.state_dict().items() if name not in repeats}
+
+    def load_weights(self, weights: Mapping[str, Tensor], if_not: str) -> None:
+        """Load the scene and the models. The post-processor is left as it is."""
+        given = {n: value for n, value in weights.items() if not n.startswith("postprocessor.")}
+        for name, first in self._repeated_weights().items():
+            if first in given:
+                given[name] = given[first]
+        fill(self, given | self.postprocessor.state_dict(prefix="postprocessor."), if_not)
+        self.share_signals()
+
     def plugins(self) -> dict[str, list[str]]:
         """The components in use, by the package or file that supplies them."""
+        registered = {entry.component: entry.origin for entry in registry().entries}
         found: dict[str, set[str]] = {}
         for part in self.parts(Part):
-            if any(entry.component is type(part) for entry in registry().entries):
-                found.setdefault(registry().origin(type(part)), set()).add(
-                    f"{part.kind}/{part.name}"
-                )
+            if origin := registered.get(type(part)):
+                found.setdefault(origin, set()).add(f"{part.kind}/{part.name}")
         return {origin: sorted(names) for origin, names in sorted(found.items())}
 
     def _build(self, name: str) -> Model:
@@ -152,18 +175,29 @@ class Ensemble(nn.Module):
         except RecipeError as error:
             raise RecipeError(f"models.{name}: {error}") from error
 
-    def _terms(self) -> dict[str, Term]:
-        """The terms that count, each with its model named."""
-        given = self.recipe.score.terms or {n: Term(map=m.maps[0]) for n, m in self.models.items()}
-        terms = {
-            name: term.model_copy(update={"model": term.model or name})
-            for name, term in given.items()
-            if term.weight
-        }
-        for name, term in terms.items():
-            if term.map not in (maps := self.models[str(term.model)].maps):
-                raise RecipeError(
-                    f"score.terms.{name}.map: the model '{term.model}' has no map '{term.map}'. "
-                    + suggest(term.map, maps)
-                )
-        return terms
+    def _repeated_weights(self) -> dict[str, str]:
+        """The later names of shared extractors' weights, each with its first name."""
+        first_paths: dict[nn.Module, str] = {}
+        repeats = {}
+        for path, module in self.named_modules(remove_duplicate=False):
+            if isinstance(module, Extractor) and first_paths.setdefault(module, path) != path:
+                for name in module.state_dict():
+                    repeats[f"{path}.{name}"] = f"{first_paths[module]}.{name}"
+        return repeats
+
+
+def fill(module: nn.Module, weights: Mapping[str, Tensor], if_not: str) -> None:
+    """Load a whole state. `if_not` opens the message of one that doesn't fit."""
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ModelError(f"{if_not}: {str(error).splitlines()[1].strip()[:200]}") from error
+
+
+def _are_equal(first: Signal, second: Signal) -> bool:
+    if type(first) is not type(second) or first.options != second.options or first.is_frames:
+        return False
+    if any(weight.requires_grad for weight in first.parameters()) or first.shape != second.shape:
+        return False
+    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=False)
+    return all(torch.equal(*pair) for pair in pairs)

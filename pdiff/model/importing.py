@@ -14,8 +14,8 @@ from pdiff.core.component import Component
 from pdiff.core.interfaces import Model
 from pdiff.core.registry import registry
 from pdiff.errors import ModelError, RecipeError
-from pdiff.model.ensemble import Ensemble, preprocessing_for
-from pdiff.model.io import ModelMetadata, fill, require_vacant, save_model
+from pdiff.model.ensemble import Ensemble, fill, preprocessing_for
+from pdiff.model.io import ModelMetadata, require_vacant, save_model
 from pdiff.recipes.schema import Recipe
 
 

@@ -15,12 +15,17 @@ from torch import Tensor
 
 from pdiff.core.interfaces import Guidance
 from pdiff.core.ops import leaves
-from pdiff.core.signals import Part
+from pdiff.core.signals import Extractor, Part
 from pdiff.errors import ModelError
 from pdiff.model.ensemble import Ensemble
 
 ONNX, MANIFEST = "onnx", "stages.json"
 NEEDS_EXTRA = "ONNX needs the extra [onnx]: pip install onnx onnxruntime onnxscript"
+_ARGUMENTS = {
+    "condition": ("patches",),
+    "denoiser": ("noisy", "level", "guidance"),
+    "extractor": ("frames",),
+}
 _AGAIN = "Run `pdiff export` again, with any --set that you score with."
 
 
@@ -42,11 +47,14 @@ class Manifest(BaseModel):
 
 
 def named_stages(ensemble: Ensemble) -> dict[str, Part]:
-    """The learned stages of the models that are scored, as `MODEL.COMPONENT`."""
-    learned, stages = ensemble.learned_stages(), dict[str, Part]()
-    for title in dict.fromkeys(str(term.model) for term in ensemble.terms.values()):
+    """The networks of the models that are scored, as `MODEL.COMPONENT`."""
+    extractors = [e for e in ensemble.parts(Extractor) if type(e).forward is not Extractor.forward]
+    waiting = [*ensemble.learned_stages(), *extractors]
+    stages: dict[str, Part] = {}
+    for title in ensemble.wanted_maps():
         for stage in ensemble.models[title].modules():
-            if isinstance(stage, Part) and stage in learned:
+            if isinstance(stage, Part) and stage in waiting:
+                waiting.remove(stage)
                 name = f"{title}.{stage.name}"
                 stages[f"{name}.{len(stages)}" if name in stages else name] = stage
     return stages
@@ -65,7 +73,7 @@ def fingerprint(stage: Part) -> str:
 
 def split_arguments(stage: Part, arguments: tuple) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """A call's tensors and its constants."""
-    names = ("patches",) if stage.kind == "condition" else ("noisy", "level", "guidance")
+    names = _ARGUMENTS[stage.kind]
     found = {
         n: v for n, v in leaves(dict(zip(names, arguments, strict=True))).items() if v is not None
     }
@@ -130,5 +138,4 @@ def use_export(ensemble: Ensemble, folder: Path) -> None:
         if name not in cards or cards[name].fingerprint != fingerprint(stage):
             raise ModelError(f"{folder} has no export of '{name}' as it is now. {_AGAIN}")
         stage.forward = OnnxStage(stage_path(folder, name), stage, cards[name].constants)
-    score = ensemble.recipe.score.model_copy(update={"precision": "fp32", "compile": False})
-    ensemble.recipe = ensemble.recipe.model_copy(update={"score": score})
+    ensemble.runs_onnx = True

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pdiff.core.component import Component, Options
 from pdiff.core.registry import KIND_MARKER, registry
 from pdiff.recipes import shipped_recipes
+from pdiff.recipes.document import MOVED_KEYS
 from pdiff.recipes.schema import Recipe
 
 Schema = dict[str, Any]
@@ -87,6 +88,14 @@ def recipe_schema() -> Schema:
         for component in components:
             name = f"{kind}.{component.name}"
             _define(component.Options, name, definitions)["properties"]["type"] = {}
+    for section, kind in (("scene", "scene"), ("score", "postprocessor")):
+        # With no `type`, it changes the options of whichever component it inherits.
+        names = (f"{kind}.{entry.component.name}" for entry in registry().by_kind()[kind])
+        fitting = [{"type": "string"}, *map(_reference, names)]
+        body["properties"][section]["allOf"].append({"anyOf": fitting})
+    for (section, key), home in MOVED_KEYS.items():
+        owner = "recipe.FootageSettings" if section == "footage" else "postprocessor.weighted-sum"
+        definitions[owner]["properties"][key] = {"description": f"The same as {home}.{key}."}
     parent = {"anyOf": [{"enum": [*shipped_recipes()]}, {"type": "string"}]}
     layering = {
         "extends": {

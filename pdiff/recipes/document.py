@@ -19,6 +19,16 @@ MAX_DEPTH = 32
 MAX_VALUES = 20_000
 
 Keys = tuple[str, ...]
+
+MOVED_KEYS = {
+    ("footage", "cameras"): "scene",
+    ("footage", "ignore_clocks"): "scene",
+    ("score", "batch"): "inference",
+    ("score", "threads"): "inference",
+    ("score", "precision"): "inference",
+    ("score", "compile"): "inference",
+}
+"""Keys that format 1 of the model folder has in another section. Both spellings are accepted."""
 Overrides = Iterable[str] | Mapping[str, Any]
 """Texts such as "train.steps=500", or a mapping of such keys to values."""
 
@@ -182,7 +192,19 @@ def assign(document: Document, keys: Keys, value: Any, place: str) -> Document:
         value = {key: value}
     starts = (keys[:length] for length in range(1, len(keys) + 1))
     new = [start for start in starts if start == keys or start not in document.places]
-    return overlay(document, Document(value, dict.fromkeys(new, place)))
+    return with_keys_moved(overlay(document, Document(value, dict.fromkeys(new, place))))
+
+
+def with_keys_moved(document: Document) -> Document:
+    """Put the value of a key that has a second spelling where it belongs."""
+    for (section, key), home in MOVED_KEYS.items():
+        given = document.value.get(section)
+        if isinstance(given, dict) and key in given:
+            others = {name: value for name, value in given.items() if name != key}
+            rest = Document(document.value | {section: others}, document.places)
+            place = document.place((section, key))
+            document = overlay(rest, Document({home: {key: given[key]}}, {(home, key): place}))
+    return document
 
 
 def apply_overrides(document: Document, overrides: Overrides) -> Document:

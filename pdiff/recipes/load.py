@@ -15,6 +15,7 @@ from pdiff.recipes.document import (
     assign,
     overlay,
     read_document,
+    with_keys_moved,
 )
 from pdiff.recipes.schema import Recipe
 
@@ -29,6 +30,11 @@ def load_recipe(name: str | Path, overrides: Overrides = (), size: str | None = 
     if size is not None and size not in resolver.sizes:
         raise RecipeError(f"{name} has no size '{size}'. {suggest(size, resolver.sizes)}")
     return validate(Recipe, apply_overrides(document, overrides))
+
+
+def recipe_from(settings: dict[str, Any]) -> Recipe:
+    """A whole recipe as plain values, such as a checkpoint keeps."""
+    return validate(Recipe, with_keys_moved(Document(settings)))
 
 
 def validate(schema: type[M], document: Document) -> M:

@@ -14,8 +14,9 @@ from pydantic import (
 
 from pdiff.core.component import Options
 from pdiff.core.interfaces import Model
-from pdiff.core.registry import Choice
-from pdiff.errors import suggest
+from pdiff.core.postprocessing import PostProcessor
+from pdiff.core.registry import Choice, choose
+from pdiff.core.scene import Scene
 from pdiff.recipes.document import yaml_text
 
 T = TypeVar("T")
@@ -51,10 +52,6 @@ class FootageSettings(Options):
     """`bilinear` has no antialiasing, as in the papers."""
     history: Annotated[int, Field(ge=1, le=64)] = 6
     """How many frames come before a clip's target frame."""
-    cameras: Annotated[int, Field(ge=1, le=256)] = 1
-    """The most cameras to tell apart in the training footage."""
-    ignore_clocks: bool = False
-    """Find clocks burnt into the training footage, and leave them out of the score."""
 
 
 class TrainSettings(Options):
@@ -98,43 +95,9 @@ class TrainSettings(Options):
     """Steps between the pictures sent to trackers."""
 
 
-class Term(Options):
-    """One error map's part in the score."""
+class InferenceSettings(Options):
+    """How the networks are run while scoring. None of it changes a score beyond rounding."""
 
-    model: str | None = None
-    """The model that gives the map. Default: the term's own name."""
-    map: str = "error"
-    """Which of the model's error maps."""
-    weight: float = 1
-    """Multiplies the term. At 0 the map is not computed."""
-    window: PositiveInt | None = None
-    """Take the worst window of this many pixels a side. Null takes the whole frame's mean."""
-    transform: Literal["none", "sqrt", "log"] = "none"
-    """Applied to the pooled error. `log` gives a negative PSNR, up to scale."""
-    scale: Literal["none", "quantile", "range", "peak"] = "none"
-    """What of normal footage becomes 0 and 1: its median and 95th percentile, its extremes, or
-    zero and its 99th percentile."""
-    least_spread: PositiveFloat = 1e-9
-    """The least distance between those two, so that a quiet scene doesn't magnify nothing."""
-    onset: float | None = None
-    """Count only what the scaled term has above this."""
-
-
-class ScoreSettings(Options):
-    """From error maps to one score a frame."""
-
-    terms: Named[Term] = {}
-    """Summed to give the score. Default: the first map of each model."""
-    despike: bool = False
-    """Take each place's median over three frames, which removes one-frame glitches."""
-    knee: PositiveFloat | None = None
-    """Above this the sum grows only logarithmically, so that smoothing spreads no peak far."""
-    map_smoothing: NonNegativeFloat = 0
-    """The σ of a Gaussian over time at each place, in working frames."""
-    smoothing: NonNegativeFloat = 0
-    """The σ of a Gaussian over the score, in working frames."""
-    lookahead: Annotated[int, Field(ge=0, le=1000)] = 10
-    """The most working frames after its own that a score may depend on."""
     batch: Annotated[int, Field(ge=1, le=4096)] = 1
     """Frames scored at once on a CPU. A GPU takes 16 times as many."""
     threads: Literal["shared", "per-model"] = "shared"
@@ -144,15 +107,16 @@ class ScoreSettings(Options):
     compile: bool = False
     """Use torch.compile. It needs a compiler, and only a long run repays its start-up."""
 
-    @model_validator(mode="after")
-    def _despike_within_lookahead(self) -> Self:
-        if self.despike > self.lookahead:
-            raise ValueError("despike needs a lookahead of 1 or more")
-        return self
+
+class EventSettings(Options):
+    """From scores to events."""
+
+    settle_seconds: PositiveFloat = 120
+    """A change that stays in one place for this long has become part of the scene."""
 
 
 class CalibrationSettings(Options):
-    """How normal footage sets the terms' scales and the threshold."""
+    """How normal footage sets the post-processor's statistics and the threshold."""
 
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.15
     """The share of the training footage held back, in whole stretches."""
@@ -160,7 +124,10 @@ class CalibrationSettings(Options):
     """The most working frames that `train` scores for this: held-back ones first."""
     margin: NonNegativeFloat = 0.25
     """The threshold's height over the highest normal score, as a share of that one's over the
-    median. A `quantile` term's weight is the least that the highest counts as."""
+    median."""
+    outlier_ratio: Annotated[float, Field(ge=1)] | None = 1.25
+    """Leave out a few spans that score this many times the threshold that the rest would set,
+    counted from the median. Null takes everything as normal."""
 
 
 class Recipe(Options):
@@ -174,21 +141,22 @@ class Recipe(Options):
     """The models, by names of your choosing."""
     train: TrainSettings = Field(default_factory=TrainSettings)
     """The training loop."""
-    score: ScoreSettings = Field(default_factory=ScoreSettings)
-    """From error maps to one score a frame."""
+    scene: Choice[Scene] = choose("fixed-camera")
+    """Tells cameras apart, and holds their backgrounds."""
+    score: Choice[PostProcessor] = choose("weighted-sum")
+    """From the models' errors to an anomaly map and a score."""
+    inference: InferenceSettings = Field(default_factory=InferenceSettings)
+    """How the networks are run while scoring."""
     calibration: CalibrationSettings = Field(default_factory=CalibrationSettings)
     """How normal footage sets the threshold."""
+    events: EventSettings = Field(default_factory=EventSettings)
+    """From scores to events."""
 
     @model_validator(mode="after")
-    def _terms_name_models(self) -> Self:
+    def _score_suits_the_models(self) -> Self:
         if not self.models:
             raise ValueError("models: give at least one")
-        for name, term in self.score.terms.items():
-            if (model := term.model or name) not in self.models:
-                advice = suggest(model, self.models)
-                raise ValueError(f"score.terms.{name}: there is no model '{model}'. {advice}")
-        if self.score.terms and not any(term.weight for term in self.score.terms.values()):
-            raise ValueError("score.terms: every weight is 0")
+        self.score.component.check_options(self.score.options, self.models)
         return self
 
     def to_yaml(self) -> str:

@@ -57,9 +57,12 @@ RECIPES = {
     "cropper": _changing("fast", "pixels", "score_cropper: $name"),
     "denoiser": _changing("fast", "pixels", "denoiser: $name"),
     "error": _changing("fast", "pixels", "errors.error: $name"),
+    "extractor": _changing("fast", "pixels", "conditions.$name: {type: features, source: $name}"),
     "memory": _changing("ma-pdm", "main", "conditions.appearance.memory: $name"),
     "model": Template("models:\n  main: $name\ntrain: {steps: 500, learning_rate: 1e-2}\n"),
+    "postprocessor": Template("extends: fast\nscore: $name\n"),
     "sampler": _changing("fast", "pixels", "sampler: $name"),
+    "scene": Template("extends: fast\nscene: $name\n"),
     "schedule": _changing("fast", "pixels", "schedule: $name"),
     "target": _changing("fast", "pixels", "target: $name"),
 }

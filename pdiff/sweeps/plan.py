@@ -323,8 +323,15 @@ def _scored(own: Recipe, row: Row, view: View) -> Recipe:
     recipe = _changed(own, row.rescore, view.rescore)
     if "window" not in view.model_fields_set:
         return recipe
-    terms = recipe.score.terms or Ensemble(recipe, preprocessing_for(recipe.footage)).terms
-    pooled = {name: term.model_dump() | {"window": view.window} for name, term in terms.items()}
+    terms = recipe.score.dump().get("terms")
+    if terms is None:
+        raise RecipeError(
+            f"a view's window needs terms, and '{recipe.score.component.name}' has none."
+        )
+    if not terms:
+        models = Ensemble(recipe, preprocessing_for(recipe.footage)).models
+        terms = {name: {"map": model.maps[0]} for name, model in models.items()}
+    pooled = {name: term | {"window": view.window} for name, term in terms.items()}
     return _changed(recipe, {"score.terms": pooled})
 
 

@@ -11,10 +11,8 @@ from pdiff.console import show_messages
 from pdiff.core.registry import load_plugin
 from pdiff.errors import PdiffError
 from pdiff.files import write_json, write_text
-from pdiff.inference.calibration import Normal, fit_calibration, normal_videos
+from pdiff.inference.calibration import open_recalibrated
 from pdiff.inference.detector import Detector
-from pdiff.model.ensemble import Ensemble
-from pdiff.model.io import fill, load_model
 from pdiff.recipes.load import load_recipe
 from pdiff.video.datasets import find_videos
 
@@ -24,35 +22,9 @@ logger = logging.getLogger("pdiff.sweeps.worker")
 def open_as(
     recipe: Path, model: Path, normal: Path, fps: float | None, device: str | None
 ) -> Detector:
-    """The model's weights in another recipe. Scales that no longer hold are measured again."""
-    trained, metadata = load_model(model)
-    ensemble = Ensemble(load_recipe(recipe), metadata.preprocessing, metadata.cameras)
-    fill(ensemble, trained.state_dict(), "rescore changes the network, so its weights don't fit")
-    detector = Detector(ensemble, metadata, device)
-    if _scales_are_stale(ensemble, trained):
-        metadata.calibration = fit_calibration(
-            detector.runtime, _first_videos(detector, normal, fps)
-        )
-    return detector
-
-
-def _scales_are_stale(ensemble: Ensemble, trained: Ensemble) -> bool:
-    for name, term in ensemble.terms.items():
-        before, model = trained.terms.get(name), str(term.model)
-        same_term = before and before.model_copy(update={"weight": term.weight}) == term
-        same_model = ensemble.recipe.models[model] == trained.recipe.models.get(model)
-        if term.scale != "none" and not (same_term and same_model):
-            return True
-    return False
-
-
-def _first_videos(detector: Detector, normal: Path, fps: float | None) -> list[Normal]:
-    """Whole training videos, up to the recipe's count of frames."""
-    chosen: list[Normal] = []
-    for video in normal_videos(detector, find_videos(normal, split="train", fps=fps)):
-        if sum(earlier.frames for earlier in chosen) < detector.recipe.calibration.frames:
-            chosen.append(video._replace(unseen=False))
-    return chosen
+    """The model's weights in another recipe. What no longer holds is calibrated again."""
+    videos = find_videos(normal, split="train", fps=fps)
+    return open_recalibrated(model, load_recipe(recipe), videos, device)
 
 
 DONE, FAILURE = "done.json", "failure.txt"

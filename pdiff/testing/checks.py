@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -9,10 +10,11 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from pdiff.core.clips import Clips, FrameBuffer, ScoringRandom, StreamState
 from pdiff.core.component import Component, Options
 from pdiff.core.interfaces import Condition
 from pdiff.core.registry import Choice, explain, registry
-from pdiff.core.signals import Part, Setup
+from pdiff.core.signals import Part, Setup, Signal, parts_in
 from pdiff.errors import PluginError
 from pdiff.labels.annotations import Timeline
 from pdiff.model.hardware import autocast
@@ -90,7 +92,7 @@ def check(
         for harness in harnesses:
             for own in [setup] if setup else SETUPS:
                 with torch.random.fork_rng(devices=[]):
-                    _Trial(harness, choice, Footage.shoot(own, torch.device(device)), fit).run()
+                    _PartCheck(harness, choice, Footage.shoot(own, torch.device(device)), fit).run()
     except FailedCheck as failure:
         raise ContractError(f"As tried, {culprit} {failure}.") from None
     except PluginError as error:
@@ -106,40 +108,42 @@ def _check_options(options: Options) -> None:
     require(reread == options, "has options that change when they are saved as YAML")
 
 
-class _Trial:
-    def __init__(self, harness: Harness, choice: Choice[Any], film: Footage, fit: bool) -> None:
-        self._harness, self._choice, self._film, self._fit = harness, choice, film, fit
+class _PartCheck:
+    def __init__(self, harness: Harness, choice: Choice[Any], footage: Footage, fit: bool) -> None:
+        self._harness, self._choice, self._footage, self._fit = harness, choice, footage, fit
         self._part = self._build(seed=0)
 
     def run(self) -> None:
         self._seed_decides_the_weights()
         self._train_a_little()
-        outputs = self._outputs(self._part, self._film)
+        outputs = self._outputs(self._part, self._footage)
         require(
             all(v.isfinite().all() for v in outputs.values()), "gives values that aren't finite"
         )
         require_same(
-            self._outputs(self._part, self._film),
+            self._outputs(self._part, self._footage),
             outputs,
-            "gives another result when run again. Draw from `random`, and keep no state in eval",
+            "gives another result when run again. Draw from `random`, and keep what a "
+            "stream needs in `initial_state`",
         )
         if isinstance(self._part, Condition):
             self._blind_to_the_target(outputs)
         self._independent_of_the_batch(outputs)
+        self._independent_of_other_streams(outputs)
         self._survives_saving(outputs)
         self._learns()
-        with autocast("bf16", self._film.pixels.device):
-            halved = self._outputs(self._part, self._film)
+        with autocast("bf16", self._footage.pixels.device):
+            halved = self._outputs(self._part, self._footage)
         require(all(v.isfinite().all() for v in halved.values()), "is not finite in bf16")
 
     def _build(self, seed: int) -> Part:
         torch.manual_seed(seed)
-        part: Part = self._harness.build(self._choice, self._film.setup)
-        return part.to(self._film.pixels.device).eval()
+        part: Part = self._harness.build(self._choice, replace(self._footage.setup, extractors={}))
+        return part.to(self._footage.pixels.device).eval()
 
     @torch.no_grad()
-    def _outputs(self, part: Part, film: Footage, *chosen: int) -> Outputs:
-        outputs = self._harness.run(part.eval(), film.clips(chosen or range(CLIPS)))
+    def _outputs(self, part: Part, footage: Footage, *chosen: int) -> Outputs:
+        outputs = self._harness.run(part.eval(), footage.clips(chosen or range(CLIPS)))
         for name, values in outputs.items():
             require(len(values) == (len(chosen) or CLIPS), f"gives {name} for another batch size")
         return outputs
@@ -151,16 +155,15 @@ class _Trial:
     @torch.no_grad()
     def _train_a_little(self) -> None:
         """Fit it, and move its weights, since a layer that starts at zero would hide any fault."""
-        for part in reversed(list(self._part.modules())):
-            if self._fit and isinstance(part, Part):
-                part.fit([self._film.clips(), self._film.clips([1])])
+        if self._fit:
+            self._harness.fit(self._part, self._footage)
         for weight in self._trainable().values():
             weight.add_(torch.randn_like(weight), alpha=0.02)
         if self._trainable():
-            self._harness.objective(self._part.train(), self._film.clips())
+            self._harness.objective(self._part.train(), self._footage.clips())
 
     def _blind_to_the_target(self, outputs: Outputs) -> None:
-        other = self._outputs(self._part, self._film.with_another_future())
+        other = self._outputs(self._part, self._footage.with_another_future())
         require_same(
             _of_clip(other, 0),
             _of_clip(outputs, 0),
@@ -168,13 +171,38 @@ class _Trial:
             "batch's rows",
         )
 
+    @torch.no_grad()
     def _independent_of_the_batch(self, outputs: Outputs) -> None:
-        for clip in (CLIPS - 1, 0):
+        """Give it the clips one at a time, as a live stream does."""
+        history, state = self._footage.setup.history, StreamState()
+        sequential = [p for p in parts_in(self._part) if isinstance(p, Signal) and p.is_sequential]
+        buffer = self._footage.buffer(slice(history), state)
+        for clip in range(CLIPS):
+            newest = self._footage.buffer(slice(history + clip, history + clip + 1), state)
+            buffer = FrameBuffer.join([buffer.tail(buffer.runs[0], history), newest])
+            for signal in sequential:
+                buffer.values(signal)
             require_same(
-                self._outputs(self._part, self._film, clip),
+                self._harness.run(self._part.eval(), self._footage.clips_in(buffer, [clip], -clip)),
                 _of_clip(outputs, clip),
                 "gives another result for a clip alone than in a batch",
             )
+
+    @torch.no_grad()
+    def _independent_of_other_streams(self, outputs: Outputs) -> None:
+        streams = replace(self._footage, pixels=self._footage.pixels.flip(0, -1)), self._footage
+        buffer = FrameBuffer.join([own.buffer(slice(None), StreamState()) for own in streams])
+        numbers = self._footage.clips().ends
+        ends = np.concatenate([numbers, numbers + len(self._footage.pixels)])
+        random = ScoringRandom(0, buffer.index(np.tile(numbers, 2)))
+        both = self._harness.run(
+            self._part.eval(), Clips(buffer, ends, self._footage.setup.history, random)
+        )
+        require_same(
+            {name: values[CLIPS:] for name, values in both.items()},
+            outputs,
+            "gives another result for a stream alone than in a batch with another",
+        )
 
     def _survives_saving(self, outputs: Outputs) -> None:
         opened = self._build(seed=1)
@@ -185,7 +213,7 @@ class _Trial:
         require(sizes[0] == sizes[1], "makes or resizes weights outside its constructor")
         opened.load_state_dict(saved)
         require_same(
-            self._outputs(opened, self._film),
+            self._outputs(opened, self._footage),
             outputs,
             "gives another result once saved and loaded. Keep all state in parameters and buffers",
         )
@@ -193,7 +221,7 @@ class _Trial:
     def _learns(self) -> None:
         if not (weights := self._trainable()):
             return
-        objective = self._harness.objective(self._part.train(), self._film.clips())
+        objective = self._harness.objective(self._part.train(), self._footage.clips())
         if objective.requires_grad:
             objective.backward()
         for name, weight in weights.items():

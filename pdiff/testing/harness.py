@@ -1,7 +1,7 @@
 """For each interface, how to build a part and run it on generated frames as the engine would."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,11 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from pdiff.core import interfaces
-from pdiff.core.clips import Clips, FrameBuffer, ScoringRandom
+from pdiff.core.clips import Clips, FrameBuffer, Run, ScoringRandom, StreamState
 from pdiff.core.interfaces import Condition, Declaration, Guidance
 from pdiff.core.ops import Corners, Places, leaves
+from pdiff.core.postprocessing import Errors, NormalScores, PostProcessor
 from pdiff.core.registry import Choice, registry
-from pdiff.core.signals import Part, Setup
+from pdiff.core.scene import Scene, Segment
+from pdiff.core.signals import Extractor, Part, Setup, parts_in
 from pdiff.errors import PluginError, RecipeError
 
 Outputs = Mapping[str, Tensor]
@@ -49,6 +51,7 @@ def require_same(given: Outputs, expected: Outputs, otherwise: str) -> None:
 
 
 CLIPS = 3
+_FPS = 10
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,26 @@ class Footage:
         frames += 4 * torch.rand(frames.shape, generator=generator)
         return cls(setup, frames.byte().to(device), scene.byte().to(device))
 
+    def buffer(self, rows: slice, state: StreamState) -> FrameBuffer:
+        setup = self.setup
+        numbers = torch.arange(len(self.pixels), device=self.pixels.device)[rows]
+        return FrameBuffer(
+            pixels=self.pixels[rows],
+            elapsed=1 + numbers % 2 / 4,
+            cameras=numbers % setup.cameras,
+            times=numbers.cpu().numpy() / _FPS,
+            backgrounds=self.background.repeat(setup.cameras, 1, 1, 1),
+            runs=[Run(range(len(numbers)), state)],
+        )
+
     def clips(self, chosen: Sequence[int] = range(CLIPS)) -> Clips:
-        device, setup = self.pixels.device, self.setup
-        rows = torch.arange(len(self.pixels), device=device)
-        backgrounds = self.background.repeat(setup.cameras, 1, 1, 1)
-        buffer = FrameBuffer(self.pixels, 1 + rows % 2 / 4, rows % setup.cameras, backgrounds)
-        ends = setup.history + np.array(chosen)
-        return Clips(buffer, ends, setup.history, ScoringRandom(0, buffer.index(ends)))
+        return self.clips_in(self.buffer(slice(None), StreamState()), chosen)
+
+    def clips_in(self, buffer: FrameBuffer, chosen: Sequence[int], first_row: int = 0) -> Clips:
+        """`first_row` is where the footage's first frame would lie in the buffer."""
+        numbers = self.setup.history + np.array(chosen)
+        random = ScoringRandom(0, buffer.index(numbers))
+        return Clips(buffer, numbers + first_row, self.setup.history, random)
 
     def with_another_future(self) -> "Footage":
         """The first clip keeps its history. Its target frame and all later ones change."""
@@ -95,6 +111,10 @@ class Harness(ABC):
 
     def build(self, choice: Choice[Any], setup: Setup) -> Any:
         return choice.build(setup)
+
+    def fit(self, part: Any, footage: Footage) -> None:
+        for inner in parts_in(part):
+            inner.fit([footage.clips(), footage.clips([1])])
 
     @abstractmethod
     def run(self, part: Any, clips: Clips) -> Outputs: ...
@@ -124,19 +144,15 @@ class ConditionHarness(Harness):
 
     def _guide(self, part: Condition, clips: Clips) -> Guidance:
         _, top, left = _places(part.setup, clips)
-        clip, cell = torch.arange(len(clips), device=top.device), part.cell
-        corners = Corners(clip, top // cell * cell, left // cell * cell)
+        corners = Corners(torch.arange(len(clips), device=top.device), top, left)
         return part.guide(clips, corners if part.setup.patch else None, scored=True)
 
 
 class TargetHarness(Harness):
     def run(self, part: interfaces.Target, clips: Clips) -> Outputs:
-        observed, setup = part.observe(clips), part.setup
+        observed = part.observe(clips)
         part.require_shape(observed, (len(clips), *part.shape))
-        covered = (part.shape[1] * part.cell, part.shape[2] * part.cell)
-        require(
-            covered == (setup.height, setup.width), "gives a size that doesn't divide the frame"
-        )
+        part.require_fit()
         activity = part.activity(observed)
         part.require_shape(activity, (len(clips), *part.shape[1:]))
         return {"observed": observed, "activity": activity, "compared": part.comparable(observed)}
@@ -261,7 +277,7 @@ class ModelHarness(Harness):
         maps = part.errors(clips, part.maps)
         for name in part.maps:
             require(name in maps, f"offers the map '{name}', and doesn't give it")
-            require(maps[name].ndim == 3, f"must give the map '{name}' as (B, h, w)")
+            require(maps[name].ndim in (1, 3), f"must give '{name}' as (B, h, w) or (B,)")
         return maps
 
     def objective(self, part: interfaces.Model, clips: Clips) -> Tensor:
@@ -272,7 +288,95 @@ class ModelHarness(Harness):
         return torch.stack([*losses.values()]).sum()
 
 
+class ExtractorHarness(Harness):
+    def run(self, part: Extractor, clips: Clips) -> Outputs:
+        return {"features": clips.latest(part)[:, 0]}
+
+
+class SceneHarness(Harness):
+    def fit(self, part: Scene, footage: Footage) -> None:
+        def segment(camera: int) -> Segment:
+            pixels = footage.pixels.roll(16 * camera, dims=3).cpu()
+            return Segment(np.arange(len(pixels)) / _FPS, lambda rows: pixels[list(rows)])
+
+        cameras = part.group([segment(0), segment(1)])
+        require(len(cameras) == 2 and min(cameras) == 0, "must number segments' cameras from 0")
+        for camera in range(part.setup.cameras):
+            part.estimate(camera, [segment(camera)])
+
+    def run(self, part: Scene, clips: Clips) -> Outputs:
+        frames, cameras = [], []
+        shifts: list[tuple[float, float]] = []
+        for rows, state in _streams(part, clips):
+            pixels = clips.buffer.take(clips.buffer.pixels, clips.ends[rows])
+            views = _leaving_inputs(part.locate, pixels, clips.times[rows].tolist(), state)
+            part.require_shape(views.pixels, pixels.shape)
+            require(views.pixels.dtype == torch.uint8, "must give frames as bytes")
+            for given in (views.cameras, views.shifts, views.unknown):
+                require(given is None or len(given) == len(pixels), "must give a view a frame")
+            known = range(part.setup.cameras)
+            require(all(c in known for c in views.cameras), "gives a camera that doesn't exist")
+            frames.append(views.pixels)
+            cameras += views.cameras
+            shifts += views.shifts or [(0, 0)] * len(pixels)
+        return {
+            "frames": torch.cat(frames),
+            "cameras": torch.tensor(cameras),
+            "shifts": torch.tensor(shifts),
+            "backgrounds": part.backgrounds[cameras],
+        }
+
+
+class PostProcessorHarness(Harness):
+    def build(self, choice: Choice[Any], setup: Setup) -> Any:
+        return choice.build(replace(setup, patch=0), {"main": ("error",)})
+
+    def fit(self, part: PostProcessor, footage: Footage) -> None:
+        errors = self._errors(part, footage.clips())
+        part.calibrate([part.pool(errors, None)])
+        usual, threshold = part.levels(NormalScores(1.0, [3.0, 2.0], 10.0), 0.2)
+        require(usual < threshold, "gives a threshold that is not above the usual score")
+        inverted = errors.with_values({name: 1 - error for name, error in errors.maps.items()})
+        self._check_masking(part, errors, inverted)
+        self._check_fusion(part, errors, inverted)
+
+    def run(self, part: PostProcessor, clips: Clips) -> Outputs:
+        pooled = part.pool(self._errors(part, clips), None)
+        scaled = Errors.cat([part.scale(pooled[rows], s) for rows, s in _streams(part, clips)])
+        return _tensors((scaled.maps, scaled.scalars))
+
+    def _errors(self, part: PostProcessor, clips: Clips) -> Errors:
+        error = clips.frames(slice(-2, None)).diff(dim=1)[:, 0].square().mean(1)
+        return Errors(dict.fromkeys(part.wanted, error), {}, clips.cameras, clips.times)
+
+    def _check_masking(self, part: PostProcessor, errors: Errors, others: Errors) -> None:
+        nowhere = torch.zeros(1, 1, part.setup.height, part.setup.width).to(errors.cameras.device)
+        first, second = part.pool(errors, nowhere), part.pool(others, nowhere)
+        require_same(
+            _tensors((first.maps, first.scalars)),
+            _tensors((second.maps, second.scalars)),
+            "counts pixels that are not `watched`",
+        )
+
+    def _check_fusion(self, part: PostProcessor, errors: Errors, others: Errors) -> None:
+        within_reach = [errors[i % CLIPS : i % CLIPS + 1] for i in range(2 * part.lookahead + 1)]
+        results = []
+        for beyond in (errors, others):
+            run = Errors.cat([*within_reach, beyond])
+            run = replace(run, times=np.arange(len(run)) / _FPS)
+            fused = part.fuse(part.scale(part.pool(run, None), part.initial_state()))
+            part.require_shape(fused.terms, (len(run), len(part.terms)))
+            part.require_shape(fused.anomaly_map, (len(run), *fused.anomaly_map.shape[-2:]))
+            require(fused.terms.isfinite().all(), "gives a score that isn't finite")
+            require((fused.anomaly_map >= 0).all(), "gives a negative anomaly map")
+            results.append({name: v[part.lookahead] for name, v in _tensors(fused).items()})
+        require_same(results[0], results[1], "looks further ahead than its `lookahead`")
+
+
 HARNESSES: dict[type[Part], Harness] = {
+    Extractor: ExtractorHarness(),
+    Scene: SceneHarness(),
+    PostProcessor: PostProcessorHarness(),
     Condition: ConditionHarness(),
     interfaces.Target: TargetHarness(),
     interfaces.Memory: MemoryHarness(),
@@ -283,6 +387,14 @@ HARNESSES: dict[type[Part], Harness] = {
     interfaces.ErrorMap: ErrorMapHarness(),
     interfaces.Model: ModelHarness(),
 }
+
+
+def _streams(part: Part, clips: Clips) -> Iterator[tuple[slice, Any]]:
+    """The clips of each stream in a batch, with a part's state for it."""
+    for run in clips.buffer.runs:
+        start, stop = np.searchsorted(clips.ends, [run.rows.start, run.rows.stop])
+        if stop > start:
+            yield slice(start, stop), run.state.of(part)
 
 
 def _places(setup: Setup, clips: Clips) -> Places:

@@ -1,4 +1,8 @@
-"""Slow signals, such as RAFT's flow, worked out once and kept on disk across runs."""
+"""Signals that training reads from disk.
+
+Slow ones, such as RAFT's flow, are kept across runs. Sequential ones, such as a running background,
+are computed in the footage's order, as a stream would, and are kept beside the decoded frames.
+"""
 
 import hashlib
 import inspect
@@ -7,16 +11,20 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from filelock import FileLock
+from torch import Tensor
 
 from pdiff.console import progress
-from pdiff.core.signals import Signal
+from pdiff.core.clips import FrameBuffer, Run, StreamState
+from pdiff.core.signals import Signal, parts_in
 from pdiff.files import replacing
 from pdiff.model.ensemble import Ensemble
+from pdiff.model.hardware import autocast, pick_precision
 from pdiff.training.data import FrameStore, RowFile
 
 _BATCH = 16
@@ -51,9 +59,12 @@ def stand_ins(
     """
     seconds = 0.0
     for signal in signals:
-        value, seconds_a_frame = _trial(signal, ensemble, store)
-        files[signal] = _Repeated(value)
-        seconds += 0 if _path(signal, ensemble, store).exists() else seconds_a_frame
+        if _path(signal, ensemble, store).exists():
+            files[signal] = cached_signal(signal, ensemble, store)
+        else:
+            value, seconds_a_frame = _trial(signal, ensemble, store)
+            files[signal] = _Repeated(value)
+            seconds += seconds_a_frame
     try:
         yield seconds
     finally:
@@ -63,11 +74,12 @@ def stand_ins(
 
 def _trial(signal: Signal, ensemble: Ensemble, store: FrameStore) -> tuple[np.ndarray, float]:
     """The first call pays for start-up. A quick signal is then timed on a whole batch."""
-    stretch, seconds = max(store.segments(), key=len), math.inf
+    segment, seconds = max(store.segments(), key=len), math.inf
     for _ in range(3):
         count = _BATCH if seconds < _QUICK_SECONDS else 1
         started = time.monotonic()
-        values = _values(signal, ensemble, store, stretch[: signal.span - 1 + count])
+        buffer = _buffer(ensemble, store, segment[: signal.span - 1 + count], StreamState())
+        values = _values(signal, ensemble, buffer, signal.span - 1)
         seconds = min(seconds, (time.monotonic() - started) / len(values))
     return values[0], seconds
 
@@ -81,39 +93,62 @@ class _Repeated(RowFile):
 
 
 def _path(signal: Signal, ensemble: Ensemble, store: FrameStore) -> Path:
-    """Changes with the footage, its preparation, and the signal's options, weights and code."""
+    """Changes with the footage, its preprocessing, and the signal's options, weights and code."""
     settings = [store.key, type(signal).__qualname__, signal.options.model_dump_json()]
-    digest = hashlib.sha256(repr([*settings, signal.shape]).encode())
-    for tensor in [ensemble.cameras.backgrounds, *signal.state_dict(keep_vars=True).values()]:
+    digest = hashlib.sha256(repr([*settings, signal.shape, signal.setup.settle_seconds]).encode())
+    for tensor in [ensemble.scene.backgrounds, *signal.state_dict(keep_vars=True).values()]:
         if not tensor.requires_grad:
             digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
     # A plugin under development changes its code, and not its name.
-    ancestry = type(signal).__mro__
-    for ancestor in ancestry[: ancestry.index(Signal)]:
-        if file := getattr(inspect.getmodule(ancestor), "__file__", None):
+    classes = [ancestor for part in parts_in(signal) for ancestor in type(part).__mro__]
+    for ancestor in dict.fromkeys(classes):
+        file = getattr(inspect.getmodule(ancestor), "__file__", None)
+        if file and ancestor not in Signal.__mro__:
             digest.update(Path(file).read_bytes())
-    return cache_folder() / f"{signal.name}-{digest.hexdigest()[:24]}.f16"
+    folder = cache_folder() if signal.cached else store.folder
+    return folder / f"{signal.name}-{digest.hexdigest()[:24]}.f16"
 
 
 def _fill(signal: Signal, ensemble: Ensemble, store: FrameStore, path: Path) -> None:
-    lead = signal.span - 1
+    inner: dict[Signal, RowFile] = {}
+
+    def load(rows: range, other: Signal) -> Tensor | None:
+        """A sequential signal that this one reads is computed once, for all that read it."""
+        if other is signal or not other.is_sequential:
+            return None
+        if other not in inner:
+            inner[other] = cached_signal(other, ensemble, store)
+        values = inner[other].read([rows.start], len(rows))
+        return torch.from_numpy(values).to(ensemble.device).float()
+
     with (
         replacing(path) as scratch,
         scratch.open("wb") as file,
         progress(f"Caching {signal.name}", len(store)) as advance,
     ):
-        for stretch in store.segments():
-            file.write(np.zeros((len(stretch[:lead]), *signal.shape), np.float16).tobytes())
-            advance(len(stretch[:lead]))
-            for start in stretch[lead::_BATCH]:
-                rows = range(start - lead, min(start + _BATCH, stretch.stop))
-                file.write(_values(signal, ensemble, store, rows).tobytes())
-                advance(len(rows) - lead)
+        for segment in store.segments():
+            state, earlier = StreamState(), list[FrameBuffer]()
+            for start in segment[::_BATCH]:
+                rows = range(start, min(start + _BATCH, segment.stop))
+                buffer = FrameBuffer.join([*earlier, _buffer(ensemble, store, rows, state)])
+                buffer.features = {s: f for s, f in buffer.features.items() if s is signal}
+                buffer.load = partial(load, range(rows.stop - len(buffer), rows.stop))
+                file.write(_values(signal, ensemble, buffer, len(buffer) - len(rows)).tobytes())
+                earlier = [buffer.tail(buffer.runs[0], signal.span)]
+                advance(len(rows))
 
 
-def _values(signal: Signal, ensemble: Ensemble, store: FrameStore, rows: range) -> np.ndarray:
-    """The signal at each of the rows that has a whole span among them."""
-    lead = signal.span - 1
+def _buffer(ensemble: Ensemble, store: FrameStore, rows: range, state: StreamState) -> FrameBuffer:
     pixels = torch.from_numpy(store.pixels.read([rows.start], len(rows)))
-    buffer = ensemble.buffer(pixels, torch.from_numpy(store.rows["elapsed"][rows]))
-    return buffer.track(signal, np.arange(lead, len(rows)))[lead:].half().cpu().numpy()
+    return store.buffer(ensemble, np.array(rows), pixels, [Run(range(len(rows)), state)])
+
+
+def _values(signal: Signal, ensemble: Ensemble, buffer: FrameBuffer, first: int) -> np.ndarray:
+    """The signal from one row on, with zeros where too few frames come before."""
+    rows = np.arange(max(first, signal.span - 1), len(buffer))
+    values = np.zeros((len(buffer) - first, *signal.shape), np.float16)
+    precision = pick_precision(ensemble.recipe.inference.precision, ensemble.device)
+    if len(rows):
+        with autocast(precision, ensemble.device):
+            values[rows - first] = buffer.read(signal, rows).half().cpu().numpy()
+    return values

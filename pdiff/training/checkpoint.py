@@ -12,13 +12,15 @@ from torch import Tensor
 from pdiff.errors import ModelError, TrainingError
 from pdiff.files import replacing
 from pdiff.model.io import write_tensors
+from pdiff.recipes.load import recipe_from
 from pdiff.recipes.schema import Recipe
 
-FORMAT = 1
+FORMAT = 2
 _FOLDER = "checkpoints"
 # These change how a run goes, and not where it ends.
 _FREE_TO_CHANGE = {
     "description": True,
+    "inference": True,
     "train": {
         "checkpoint_seconds",
         "checkpoints_kept",
@@ -49,8 +51,7 @@ class Checkpoints:
         self.out = out
         self.folder = out / _FOLDER
         self._kept = recipe.train.checkpoints_kept
-        settings = recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE)  # type: ignore[arg-type]
-        self._run = {"settings": settings | {"seed": seed}, "footage": footage}
+        self._run = {"settings": _settings(recipe, seed), "footage": footage}
 
     def save(self, step: int, state: dict[str, Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in state.values()):
@@ -82,7 +83,11 @@ class Checkpoints:
             ) from error
         if version > FORMAT:
             raise ModelError(f"{paths[-1]} has format {version}. Upgrade pdiff to resume it.")
-        if changes := list(_differences(json.loads(metadata["run"]), self._run)):
+        run = json.loads(metadata["run"])
+        # Read as a recipe, so that keys which have moved or been added since don't count.
+        seed = run["settings"].pop("seed")
+        run["settings"] = _settings(recipe_from(run["settings"]), seed)
+        if changes := list(_differences(run, self._run)):
             listed = "".join(f"\n  {change}" for change in changes[:10])
             raise TrainingError(f"This is not the run that {paths[-1]} saved:{listed}")
         return step
@@ -91,6 +96,10 @@ class Checkpoints:
         """A copy of the newest. Windows can't delete a file that a tensor keeps mapped."""
         mapped = safetensors.torch.load_file(checkpoints_in(self.out)[-1])
         return {name: tensor.clone() for name, tensor in mapped.items()}
+
+
+def _settings(recipe: Recipe, seed: int) -> dict[str, Any]:
+    return recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE) | {"seed": seed}  # type: ignore[arg-type]
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:

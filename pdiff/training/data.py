@@ -14,7 +14,8 @@ from filelock import FileLock
 from torch import Tensor
 
 from pdiff.console import progress
-from pdiff.core.clips import Clips, Track, TrainingRandom
+from pdiff.core.clips import Clips, FrameBuffer, Run, StreamState, TrainingRandom
+from pdiff.core.scene import Segment
 from pdiff.core.signals import Signal
 from pdiff.errors import FootageError
 from pdiff.files import replacing
@@ -25,7 +26,14 @@ from pdiff.video.reader import FrameReader
 from pdiff.video.source import Video, stated_frames
 
 _ROW = np.dtype(
-    [("index", "i8"), ("time", "f8"), ("elapsed", "f4"), ("fresh", "?"), ("activity", "f4")]
+    [
+        ("video", "i4"),
+        ("index", "i8"),
+        ("time", "f8"),
+        ("elapsed", "f4"),
+        ("discontinuity", "?"),
+        ("activity", "f4"),
+    ]
 )
 _MOVED = 8
 """The change in grey levels, after averaging, that counts as movement."""
@@ -56,6 +64,9 @@ class FrameStore:
         shape = (preprocessing.height, preprocessing.width, preprocessing.channels)
         self.pixels = RowFile(folder / f"{key}.frames", shape, np.uint8)
         self.rows = np.load(folder / f"{key}.npy")
+        self.folder = folder
+        self.cameras = np.zeros(len(self.rows), int)
+        """Each row's camera, once the scene has told them apart."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,7 +81,9 @@ class FrameStore:
         excerpt: int | None = None,
     ) -> "FrameStore":
         """Open the store of these videos and fingerprints. The first process to ask builds it."""
-        identity = json.dumps([list(videos.values()), preprocessing.model_dump(), excerpt])
+        identity = json.dumps(
+            [list(videos.values()), preprocessing.model_dump(), excerpt, _ROW.names]
+        )
         key = hashlib.sha256(identity.encode()).hexdigest()[:24]
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
@@ -85,16 +98,34 @@ class FrameStore:
 
     def segments(self) -> list[range]:
         """The unbroken runs of rows."""
-        starts = np.flatnonzero(self.rows["fresh"]).tolist()
+        starts = np.flatnonzero(self.rows["discontinuity"]).tolist()
         return list(map(range, starts, [*starts[1:], len(self.rows)]))
 
     def seconds(self) -> float:
         times = self.rows["time"]
         return float(sum(times[run[-1]] - times[run[0]] for run in self.segments()))
 
+    def segment(self, rows: range) -> Segment:
+        def read(numbers: Sequence[int]) -> Tensor:
+            return torch.from_numpy(self.pixels.read([rows[n] for n in numbers])).permute(
+                0, 3, 1, 2
+            )
+
+        return Segment(self.rows["time"][rows], read)
+
+    def buffer(
+        self, ensemble: Ensemble, rows: np.ndarray, pixels: Tensor, runs: list[Run]
+    ) -> FrameBuffer:
+        """Some rows, whose pixels have been read, on the ensemble's device."""
+        own = self.rows[rows]
+        elapsed = own["elapsed"].copy()
+        return ensemble.buffer(
+            ensemble.on_device(pixels), elapsed, self.cameras[rows], own["time"], runs
+        )
+
     def frames(self, run: range) -> Iterator[Frame]:
         for row in run:
-            index, time, elapsed, _, _ = self.rows[row].tolist()
+            _, index, time, elapsed, _, _ = self.rows[row].tolist()
             yield Frame(index, time, self.pixels.read([row])[0], False, elapsed, row == run.start)
 
 
@@ -107,9 +138,10 @@ def _decode(
 ) -> np.ndarray:
     tables = []
     with progress("Decoding", stated_frames(videos)) as advance:
-        for video in videos:
+        for number, video in enumerate(videos):
             reader = FrameReader(video, preprocessing)
-            tables.append(np.fromiter(islice(_write_frames(reader, file, advance), excerpt), _ROW))
+            rows = ((number, *row) for row in _write_frames(reader, file, advance))
+            tables.append(np.fromiter(islice(rows, excerpt), _ROW))
             reader.require_intact()
             if reader.longest_run <= history and len(tables[-1]) != excerpt:
                 raise FootageError(
@@ -138,6 +170,7 @@ def _write_frames(
             yield frame.index, frame.time, frame.elapsed, frame.discontinuity, moved.mean()
 
 
+_LEAST_FRAMES_A_CAMERA = 1200
 _LONGEST_PIECE = 600
 _SHORTEST_PIECE_IN_CLIPS = 4
 
@@ -171,8 +204,19 @@ def split_footage(
     return split
 
 
-def calibration_runs(split: Split, activity: np.ndarray, frames: int) -> list[tuple[range, bool]]:
-    """Up to `frames` rows, and whether each run is unseen: held-back ones, then the busiest."""
+def calibration_runs(split: Split, store: FrameStore, frames: int) -> list[tuple[range, bool]]:
+    """Each camera's share of so many rows, and whether each run is unseen."""
+    cameras = np.unique(store.cameras)
+    share = max(frames // len(cameras), min(frames, _LEAST_FRAMES_A_CAMERA))
+    runs = []
+    for camera in cameras:
+        own = ([run for run in group if store.cameras[run.start] == camera] for group in split)
+        runs += _first_rows(Split(*own), store.rows["activity"], share)
+    return runs
+
+
+def _first_rows(split: Split, activity: np.ndarray, frames: int) -> list[tuple[range, bool]]:
+    """Held-back rows, and then the busiest."""
     busiest = sorted(split.training, key=lambda run: -activity[run.start : run.stop].mean())
     runs = []
     # Half at most is held-back, while there is other footage: it may hold all that ever moves.
@@ -197,8 +241,9 @@ class Loaded(NamedTuple):
     step: int
     indices: Sequence[int]
     """Their places in the global batch."""
+    starts: list[int]
+    """Their first rows in the store."""
     pixels: Tensor
-    elapsed: Tensor
     signals: dict[Signal, Tensor]
 
 
@@ -207,6 +252,9 @@ class ClipSource:
         self._ensemble, self._store, self._ends, self._seed = ensemble, store, ends, seed
         self._history, settings = ensemble.setup.history, ensemble.recipe.train
         self.cached: dict[Signal, RowFile] = {}
+        """The signals that are read from disk."""
+        self.make_cache: Callable[[Signal], RowFile] | None = None
+        """Called for a sequential signal, which a clip by itself can't give."""
         # The root keeps small, distant movement from being drowned by large.
         activity = np.sqrt(store.rows["activity"][ends], dtype=float) + 1e-9
         bias = settings.motion_bias
@@ -226,28 +274,36 @@ class ClipSource:
     def read(self, draws: np.ndarray, step: int, indices: Sequence[int]) -> Loaded:
         """The clips that lie so far, from 0 to 1, through the weighted footage."""
         chosen = np.searchsorted(self._cumulative, draws * self._cumulative[-1])
-        starts, length = (self._ends[chosen] - self._history).tolist(), self._history + 1
-        elapsed = self._store.rows["elapsed"][np.add.outer(starts, np.arange(length)).ravel()]
-        pixels = self._tensor(self._store.pixels.read(starts, length))
-        signals = {s: self._tensor(file.read(starts, length)) for s, file in self.cached.items()}
-        return Loaded(step, indices, pixels, torch.from_numpy(elapsed), signals)
+        starts = (self._ends[chosen] - self._history).tolist()
+        pixels = self._rows_of(self._store.pixels, starts)
+        signals = {signal: self._rows_of(file, starts) for signal, file in self.cached.items()}
+        return Loaded(step, indices, starts, pixels, signals)
 
     def clips(self, loaded: Loaded) -> Clips:
-        buffer = self._ensemble.buffer(loaded.pixels, loaded.elapsed)
-        device = buffer.pixels.device
-        for signal, values in loaded.signals.items():
-            on_device = values.to(device, non_blocking=True).float()
-            buffer.tracks[signal] = Track(on_device, np.ones(len(buffer), bool))
-        ends = np.arange(self._history, len(buffer), self._history + 1)
+        length, device = self._history + 1, self._ensemble.device
+        rows = np.add.outer(loaded.starts, np.arange(length)).ravel()
+        runs = [Run(range(at, at + length), StreamState()) for at in range(0, len(rows), length)]
+        buffer = self._store.buffer(self._ensemble, rows, loaded.pixels, runs)
+
+        def load(signal: Signal) -> Tensor | None:
+            values = loaded.signals.get(signal)
+            if values is None and signal.is_sequential and self.make_cache:
+                if signal not in self.cached:
+                    self.cached[signal] = self.make_cache(signal)
+                values = self._rows_of(self.cached[signal], loaded.starts)
+            return None if values is None else values.to(device, non_blocking=True).float()
+
+        buffer.load = load
+        ends = np.arange(self._history, len(rows), length)
         random = TrainingRandom(self._seed, loaded.step, loaded.indices, device)
         return Clips(buffer, ends, self._history, random)
 
     def sample(self, count: int, step: int = 0) -> Clips:
         return self.clips(self.load(step, range(count)))
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor.pin_memory() if self._ensemble.cameras.watched.is_cuda else tensor
+    def _rows_of(self, file: RowFile, starts: list[int]) -> Tensor:
+        tensor = torch.from_numpy(file.read(starts, self._history + 1))
+        return tensor.pin_memory() if self._ensemble.device.type == "cuda" else tensor
 
 
 class Sample(Sequence[Clips]):

@@ -129,7 +129,7 @@ def find_micro_batch(
 
     The ensemble is left as it was.
     """
-    device = ensemble.cameras.watched.device
+    device = ensemble.device
     buffers = [buffer.clone() for buffer in ensemble.buffers()]
 
     def timed_pass(count: int) -> float:

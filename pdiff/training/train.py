@@ -12,7 +12,7 @@ from accelerate import Accelerator
 from pdiff.distributed import is_main_process, require_shared, start_accelerator, together
 from pdiff.errors import ModelError, RecipeError, TrainingError
 from pdiff.files import locked
-from pdiff.inference.calibration import Normal, describe, fit_calibration
+from pdiff.inference.calibration import CalibrationClip, describe, fit_calibration
 from pdiff.inference.detector import Detector
 from pdiff.inference.runtime import Runtime
 from pdiff.model.io import METADATA, Calibration, ModelMetadata, require_vacant, save_model
@@ -115,9 +115,11 @@ def _calibrate(prepared: Prepared, seed: int, accelerator: Accelerator) -> Calib
     ensemble, store = prepared.ensemble, prepared.store
     runtime = Runtime(ensemble, seed, accelerator.device, plain=False)
     frames = max(ensemble.recipe.calibration.frames, 4 * (ensemble.setup.history + 1))
-    runs = calibration_runs(prepared.split, store.rows["activity"], frames)
-    footage = [Normal(partial(store.frames, run), len(run), unseen) for run, unseen in runs]
-    return fit_calibration(runtime, footage)
+    clips = [
+        CalibrationClip(prepared.video_of(run), partial(store.frames, run), len(run), unseen)
+        for run, unseen in calibration_runs(prepared.split, store, frames)
+    ]
+    return fit_calibration(runtime, clips)
 
 
 @contextmanager

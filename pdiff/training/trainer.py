@@ -20,6 +20,7 @@ from pdiff.console import progress
 from pdiff.distributed import together
 from pdiff.errors import RecipeError, TrainingError, suggest
 from pdiff.files import write_text
+from pdiff.model import upgrade
 from pdiff.model.ensemble import Ensemble
 from pdiff.prefetch import prefetched
 from pdiff.training.checkpoint import Checkpoints, last_good
@@ -227,7 +228,7 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint holds, under keys of the form GROUP/NAME."""
-        state = {f"network/{name}": value for name, value in self.ensemble.state_dict().items()}
+        state = {f"network/{name}": value for name, value in self.ensemble.weights().items()}
         for name, weight in self._weights.items():
             state[f"average/{name}"] = self._ema[name]
             for key, value in self._adamw.state.get(weight, {}).items():
@@ -242,7 +243,8 @@ class Trainer:
         for key, value in state.items():
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = value
-        self.ensemble.load_state_dict(groups.pop("network"))
+        weights = upgrade.weights(groups.pop("network"))
+        self.ensemble.load_weights(weights, "The checkpoint doesn't fit the recipe")
         ema = groups.pop("average")
         scaler = groups.pop("scaler", None)
         if scaler and self.accelerator.scaler:

@@ -162,3 +162,21 @@ class AppearanceEncoder(pdiff.Condition):
             residual = (rebuilt.clamp(-1, 1) - frame) / 2
         semantic = self.semantic(recall.features).mean((2, 3))
         return pdiff.Guidance(skips=tuple(skips), embedding=semantic, loss=loss, residual=residual)
+
+
+class Features(pdiff.Condition):
+    """An extractor's features of the history, as input channels."""
+
+    class Options(pdiff.Options):
+        source: pdiff.Choice[pdiff.Extractor]
+        """The extractor, which is shared with every other part that chooses the same."""
+        last: PositiveInt = 1
+        """How many of the newest frames."""
+
+    def __init__(self, options: Options, setup: pdiff.Setup) -> None:
+        super().__init__(options, setup)
+        self.source = options.source.build(setup)
+        self.span, self.steps = self.source.span, slice(-options.last, None)
+
+    def prepare(self, window: pdiff.Window) -> Tensor:
+        return window.read(self.source)

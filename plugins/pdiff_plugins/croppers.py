@@ -29,6 +29,7 @@ class RandomCropper(pdiff.Cropper):
     """Patches from anywhere, for training (Eq. 5)."""
 
     name = "random"
+    suits_scoring = False
 
     class Options(pdiff.Options):
         count: PositiveInt | None = None
@@ -68,6 +69,8 @@ class Uniform(SlidingWindow):
 class MotionGated(SlidingWindow):
     """The patches of a grid in which the target is active. The rest score zero."""
 
+    suits_training = False
+
     class Options(SlidingWindow.Options):
         threshold: NonNegativeFloat = 0.04
         """The least mean activity of a patch that is scored."""
@@ -83,6 +86,8 @@ class MotionGated(SlidingWindow):
 
 class MotionWeighted(pdiff.Cropper):
     """Random patches for training, mostly from where the target is active."""
+
+    suits_scoring = False
 
     class Options(pdiff.Options):
         count: PositiveInt = 4

@@ -60,7 +60,7 @@ class Foreground(pdiff.Target):
             seen = torch.cat([difference, -difference], dim=1)
             cameras = clips.cameras.view(-1, 1, 1, 1).expand_as(seen)
             most[index * _ERAS // len(sample)].scatter_reduce_(0, cameras, seen, "amax")
-        empty = self._logarithm(sample[0].buffer.backgrounds)
+        empty = self._logarithm(sample[0].backgrounds)
         nearby, second = self._spread(most, options.reach).topk(2, dim=0).values
         # Where one passer-by went and no other did, the next may well take a new line too.
         stray = (nearby - _STRAY_RATIO * second).amax((2, 3), keepdim=True)
@@ -89,7 +89,7 @@ class Foreground(pdiff.Target):
 
     def _difference(self, clips: pdiff.Clips) -> Tensor:
         frames = clips.latest(self, 1 + clips.history * self.options.still)
-        empty = self._logarithm(clips.buffer.backgrounds).index_select(0, clips.cameras)
+        empty = self._logarithm(clips.backgrounds).index_select(0, clips.cameras)
         difference = _without_light(frames[:, -1] - empty, empty)
         if not self.options.still:
             return difference

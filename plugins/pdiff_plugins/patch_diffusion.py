@@ -41,9 +41,8 @@ class PatchDiffusion(pdiff.Model):
             frame = f"{setup.width}x{setup.height}"
             raise pdiff.RecipeError(f"a patch of {options.patch} is larger than the {frame} frame")
         self.target = options.target.build(setup)
-        if options.patch % self.target.cell:
-            raise pdiff.RecipeError(f"the patch must be a multiple of {self.target.cell}")
-        self.size = options.patch // self.target.cell
+        self.target.require_fit()
+        self.size = self.target.patch_size()
         self.conditions = {name: c.build(setup) for name, c in options.conditions.items()}
         self.guides = nn.ModuleList(self.conditions.values())
         declarations = tuple(condition.declaration for condition in self.conditions.values())
@@ -53,6 +52,10 @@ class PatchDiffusion(pdiff.Model):
         self.sampler = options.sampler.build(setup, self.schedule)
         self.train_cropper = options.train_cropper.build(setup)
         self.score_cropper = options.score_cropper.build(setup)
+        if not self.train_cropper.suits_training:
+            raise pdiff.RecipeError(f"train_cropper: '{self.train_cropper.name}' is for scoring")
+        if not self.score_cropper.suits_scoring:
+            raise pdiff.RecipeError(f"score_cropper: '{self.score_cropper.name}' is for training")
         self.error_maps = {name: error.build(setup) for name, error in options.errors.items()}
         self.comparisons = nn.ModuleList(self.error_maps.values())
 
@@ -63,7 +66,11 @@ class PatchDiffusion(pdiff.Model):
     def losses(self, clips: pdiff.Clips) -> dict[str, Tensor]:
         """Eq. 6 and 11."""
         observed, corners = self._observe(clips, self.train_cropper)
-        clean, count = pdiff.crop(observed, corners, self.size), len(corners.clip) // len(clips)
+        clean = pdiff.crop(observed, corners, self.size)
+        count, uneven = divmod(len(clean), len(clips))
+        if uneven or not count:
+            name = self.train_cropper.name
+            raise pdiff.RecipeError(f"train_cropper: '{name}' must give every clip as many patches")
         level = self.schedule.draw(clips.random, count).flatten()
         noise = clips.random.normal(count, *clean.shape[1:]).flatten(0, 1)
         guidance = self._guide(clips, corners)
@@ -119,8 +126,11 @@ class PatchDiffusion(pdiff.Model):
     def _guide(
         self, clips: pdiff.Clips, corners: pdiff.Corners, scored: Collection[str] = ()
     ) -> dict[str, pdiff.Guidance]:
-        cell = self.target.cell
-        in_pixels = pdiff.Corners(corners.clip, corners.top * cell, corners.left * cell)
+        # Rounded up, so that a condition on the same grid finds the same cell again.
+        _, rows, columns = self.target.shape
+        top = (corners.top * self.setup.height + rows - 1) // rows
+        left = (corners.left * self.setup.width + columns - 1) // columns
+        in_pixels = pdiff.Corners(corners.clip, top, left)
         return {
             name: condition.guide(clips, in_pixels, scored=name in scored)
             for name, condition in self.conditions.items()

@@ -1,7 +1,8 @@
 # Our own recipe: four small patch diffusions that train in minutes on a CPU, on any fixed camera.
 #   pdiff train fast --data normal/ --out model
 description: Compact patch diffusion for any fixed camera, trained in minutes on a CPU
-footage: {size: 256, fps: 10, history: 5, cameras: 32, ignore_clocks: true}
+footage: {size: 256, fps: 10, history: 5}
+scene: {type: aligned-camera, cameras: 32, ignore_clocks: true}
 models:
   pixels: # how moving things look
     type: patch-diffusion
@@ -51,6 +52,7 @@ train:
   motion_bias: 0.5
   precision: fp32
 score:
+  type: weighted-sum
   terms:
     pixels: {window: 16, scale: quantile, least_spread: 0.03}
     motion: {window: 8, scale: quantile, least_spread: 0.05, weight: 2}
@@ -62,9 +64,7 @@ score:
   map_smoothing: 1.5
   smoothing: 5
   lookahead: 9
-  batch: 32
-  threads: per-model
-  precision: fp32
+inference: {batch: 32, threads: per-model, precision: fp32}
 calibration: {margin: 0.15}
 
 sizes:

@@ -3,8 +3,9 @@ description: "An untrained baseline: how much each frame differs from the one be
 footage: {size: 256, stretch: true, resize: bilinear, history: 1}
 models: {main: frame-difference}
 score:
+  type: weighted-sum
   terms: {main: {window: 16}}
-  batch: 16
+inference: {batch: 16}
 
 sizes:
   reduced: {footage: {size: 128}}

@@ -17,6 +17,7 @@ models:
     score_cropper: sliding-window
 train: {epochs: 1000, batch: 16, learning_rate: 2e-4, ema: 0.9999}
 score:
+  type: weighted-sum
   terms: # Eq. 16
     prediction: {model: main}
     reconstruction: {model: main, map: appearance, weight: 0} # α
@@ -32,7 +33,7 @@ sizes:
         denoiser: {widths: [16, 32, 32, 64], attention: []}
         schedule: {prediction: sample}
     train: {steps: 1250, batch: 4, learning_rate: 5e-3, warmup: 50, decay: 0.5, clip: 1, ema: 0.99}
-    score: {batch: 4}
+    inference: {batch: 4}
   tiny:
     footage: {size: 32}
     models:
@@ -41,5 +42,5 @@ sizes:
         conditions: {appearance: {widths: [8, 16], attention: [1]}}
         denoiser: {widths: [8, 16], attention: [1]}
     train: {steps: 4, batch: 4}
-    score: {batch: 16}
+    inference: {batch: 16}
     calibration: {frames: 16}

@@ -16,6 +16,11 @@ def model(normal_footage, tmp_path):
     return tmp_path / "model"
 
 
+def scales(model):
+    state = pdiff.Detector.load(model).ensemble.postprocessor.state_dict()
+    return {name: values.tolist() for name, values in state.items()}
+
+
 def usual(path, seconds, seed):
     return record(path, (frame[::2, ::2].copy() for frame in film(walkers(seconds, seed), seconds)))
 
@@ -75,17 +80,18 @@ def test_a_gap_in_the_footage_is_told_once(model, tmp_path, capsys):
 @pytest.mark.parametrize("rate", [None, 200])
 def test_quiet_footage_does_not_turn_ordinary_traffic_into_alarms(fast_model, tmp_path, rate):
     model = shutil.copytree(fast_model, tmp_path / "model")
-    ordinary, before = list(film(walkers(30, seed=5), 30)), pdiff.Detector.load(model).metadata
+    ordinary, before = list(film(walkers(30, seed=5), 30)), scales(model)
     quiet = record(tmp_path / "night.mp4", film([], 60))
     after = pdiff.calibrate(model, quiet, false_alarms_per_hour=rate)
-    assert after.scales == before.calibration.scales
+    assert scales(model) == before
     assert after.alarms_per_hour <= 200
     assert len(pdiff.Detector.load(model).score(ordinary, fps=10).events) <= (3 if rate else 0)
-    assert pdiff.calibrate(model, quiet, afresh=True).scales != after.scales
+    pdiff.calibrate(model, quiet, afresh=True)
+    assert scales(model) != before
 
 
 def test_calibrating_again_undoes_an_incident_in_the_footage(fast_model, incident_video, tmp_path):
     model = shutil.copytree(fast_model, tmp_path / "model")
     before = pdiff.Detector.load(model).threshold
-    assert pdiff.calibrate(model, incident_video).threshold > before
+    assert pdiff.calibrate(model, incident_video, keep_outliers=True).threshold > before
     assert pdiff.calibrate(model, record(tmp_path / "night.mp4", film([], 3))).threshold == before

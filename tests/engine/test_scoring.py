@@ -8,12 +8,9 @@ import torch
 import pdiff
 from pdiff import Detector
 from pdiff.demo.scene import film, record, walkers
-from pdiff.inference.detector import ArrayReader, shrink_by_area
 from pdiff.results import read_scores
 from pdiff.scoring import score_videos
 from pdiff.video.datasets import find_videos
-from pdiff.video.frames import Preprocessing
-from pdiff.video.preprocess import Resizer
 from pdiff.video.reader import source_pictures
 
 
@@ -139,25 +136,10 @@ def test_a_model_that_cannot_be_opened_says_why(paper_model, tmp_path, name, con
         Detector.load(tmp_path / "model")
 
 
-@pytest.mark.parametrize("channels", [1, 3])
-def test_resizing_in_batches_matches_resizing_each_frame(pictures, channels):
-    wanted = Preprocessing(width=176, height=96, channels=channels)
-    each = np.stack([Resizer(wanted, "street")(picture) for picture in pictures[:2]])
-    batched = shrink_by_area(torch.from_numpy(pictures[:2]), wanted).numpy()
-    assert abs(batched.astype(int) - each).mean() < 0.5
-
-
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_gives_the_scores_of_a_cpu(model, pictures):
     cpu, gpu = (Detector.load(model, device=d).score(pictures, 10).score for d in ("cpu", "cuda"))
     np.testing.assert_allclose(gpu, cpu, atol=0.05 * np.nanstd(cpu))
-
-
-def test_arrays_score_the_same_by_the_route_that_a_gpu_takes(fast_model, pictures, monkeypatch):
-    detector, doubled = Detector.load(fast_model), pictures.repeat(2, axis=1).repeat(2, axis=2)
-    usual = detector.score(pictures, fps=20).score
-    monkeypatch.setattr(ArrayReader, "_suits_a_gpu", lambda _: True)
-    assert_same(usual, detector.score(doubled, fps=20).score)
 
 
 @pytest.mark.slow

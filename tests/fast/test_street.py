@@ -62,7 +62,7 @@ def test_several_cameras_one_of_them_with_a_clock(tmp_path):
         record(tmp_path / f"normal/{camera}.mp4", view(camera, 60, camera))
     detector = pdiff.train("fast", tmp_path / "normal", tmp_path / "model")
     assert detector.metadata.cameras == 3
-    ignored = (~detector.ensemble.cameras.watched).float().mean((1, 2))
+    ignored = (~detector.ensemble.scene.watched).float().mean((1, 2))
     assert ignored[0] == ignored[2] == 0
     assert 0 < ignored[1] < 0.08
     later = {"date": "2027-11-28", "time": 86_390 - 3600}

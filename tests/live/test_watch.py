@@ -20,7 +20,7 @@ from commands import command, run_pdiff
 from pdiff.bench import live
 from pdiff.bench.live import Camera, Tape
 from pdiff.demo.scene import film, record, walkers
-from pdiff.inference.stream import Scorer
+from pdiff.inference.stream import Stream
 from pdiff.live.connection import Connection
 from pdiff.live.sources import find_sources
 from pdiff.video.reader import source_pictures
@@ -118,7 +118,7 @@ def test_a_file_on_a_server_is_watched_once_and_whole(detector, incident_video, 
 
 def test_falling_behind_drops_frames_and_raises_no_false_motion(detector, tmp_path, monkeypatch):
     tape = Tape(record(tmp_path / "normal.mp4", film(walkers(20, seed=5), 20)))
-    fed, feed = [], Scorer.feed
+    fed, feed = [], Stream.feed
     resume, go_on = threading.Event(), threading.Event()
 
     def stalling(scorer, frames):
@@ -137,7 +137,7 @@ def test_falling_behind_drops_frames_and_raises_no_false_motion(detector, tmp_pa
         resume.set()
         yield from chunks
 
-    monkeypatch.setattr("pdiff.inference.stream.Scorer.feed", stalling)
+    monkeypatch.setattr("pdiff.inference.stream.Stream.feed", stalling)
     hasty = PATIENT.model_copy(update={"max_lag": 1})
     with Camera(play, None) as camera, watching(detector, camera.url, settings=hasty) as running:
         watcher, notices = running

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import pdiff
-from pdiff.core.clips import TrainingRandom
+from pdiff.core.clips import Run, StreamState, TrainingRandom
 from pdiff.model.ensemble import Ensemble, preprocessing_for
 
 
@@ -20,7 +20,9 @@ def shipped_network(name, overrides=(), size=None):
 def clips_of(ensemble, frames, random=None):
     """Every clip in a run of uint8 frames (F, H, W, C)."""
     history = ensemble.setup.history
-    buffer = ensemble.buffer(torch.as_tensor(frames), torch.ones(len(frames)))
+    pixels, count = ensemble.on_device(torch.as_tensor(frames)), len(frames)
+    runs = [Run(range(count), StreamState())]
+    buffer = ensemble.buffer(pixels, [1] * count, [0] * count, range(count), runs)
     ends = np.arange(history, len(frames))
     random = random or TrainingRandom(0, 0, range(len(ends)), torch.device("cpu"))
     return pdiff.Clips(buffer, ends, history, random)

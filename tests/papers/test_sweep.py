@@ -97,10 +97,8 @@ def test_footage_is_never_both_trained_and_tested_on(footage):
 
 def test_another_pooling_is_scaled_as_if_it_had_been_trained_so(footage, tmp_path):
     def scales(detector):
-        return {
-            n: pytest.approx(dict(s), rel=1e-4)
-            for n, s in detector.metadata.calibration.scales.items()
-        }
+        fusion = detector.ensemble.postprocessor
+        return [fusion.centres.item(), fusion.spreads.item()]
 
     scaled = {"score.terms.main.scale": "range"}
     window, mean = (
@@ -115,8 +113,8 @@ def test_another_pooling_is_scaled_as_if_it_had_been_trained_so(footage, tmp_pat
     opened = open_as(
         tmp_path / "mean/recipe.yaml", tmp_path / "window", footage / "train", None, None
     )
-    found = {name: dict(scale) for name, scale in opened.metadata.calibration.scales.items()}
-    assert found == scales(mean) and found != scales(window)
+    assert scales(opened) == pytest.approx(scales(mean), rel=1e-4)
+    assert scales(opened) != pytest.approx(scales(window), rel=1e-4)
 
 
 SWEEP = """

@@ -96,12 +96,14 @@ def test_the_ablations_place_their_memories(row, sides):
 def test_the_score_is_the_papers_and_scoring_changes_nothing(normal_footage, tmp_path):
     changes, video = {"score.precision": "fp32"}, normal_footage / "day0.mp4"
     detector = pdiff.train("ts-memcvae", video, tmp_path / "m", size="tiny", overrides=changes)
-    ensemble, scales = detector.ensemble, detector.metadata.calibration.scales
+    ensemble, fusion = detector.ensemble, detector.ensemble.postprocessor
     frames, model = noise_frames(ensemble, clips=1), ensemble.models["main"]
     errors = {n: e.mean().item() for n, e in model.errors(clips_of(ensemble, frames), ()).items()}
 
     def min_max(name, value, transform=lambda value: value):
-        ends = transform(scales[name].centre), transform(scales[name].centre + scales[name].spread)
+        index = detector.terms.index(name)
+        centre, spread = fusion.centres[0, index].item(), fusion.spreads[0, index].item()
+        ends = transform(centre), transform(centre + spread)
         return (value - min(ends)) / (max(ends) - min(ends))
 
     psnr = 10 * np.log10(4 / errors["reconstruction"])

@@ -13,6 +13,7 @@ from pdiff.cli.reference import DISTRIBUTION, reference
 from pdiff.core.registry import registry
 from pdiff.recipes import shipped_recipes
 from pdiff.recipes.describe import describe_options
+from pdiff.scaffold.kinds import extractor
 from pdiff.testing import check
 
 BUILT_INS = [entry.component for entry in registry().entries if entry.origin == DISTRIBUTION]
@@ -21,6 +22,7 @@ SMALL = {
     "appearance-encoder": {"widths": [8, 16], "attention": [1]},
     "unet": {"widths": [8, 16], "attention": [1]},
     "timm": {"backbone": "resnet10t", "pretrained": False},
+    "features": {"source": "example"},
     "clip": {"folder": "clips"},
     "webhook": {"url": "http://127.0.0.1/events"},
 }
@@ -48,7 +50,8 @@ def tiny_models():
 
 
 @pytest.mark.parametrize("component", BUILT_INS, ids=lambda c: f"{c.kind}/{c.name}")
-def test_contract(component, tmp_path):
+def test_contract(component, tmp_path, isolated_registry):
+    pdiff.load_plugin(extractor.__file__)
     options = random_raft(tmp_path) if component.name == "raft-flow" else SMALL.get(component.name)
     in_recipes = tiny_models().get(component) if issubclass(component, pdiff.Model) else None
     for each in in_recipes or [options]:
@@ -57,7 +60,8 @@ def test_contract(component, tmp_path):
 
 def test_the_built_ins_load_and_cover_every_interface():
     assert registry().problems() == []
-    kinds = "condition cropper dataset denoiser error memory model sampler schedule target"
+    kinds = "condition cropper dataset denoiser error memory model postprocessor sampler scene"
+    kinds += " schedule target"
     assert {component.kind for component in BUILT_INS} >= set(kinds.split())
 
 
