@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_map_only
 
 from pdiff.core.signals import Part
 from pdiff.errors import ModelError
-from pdiff.files import write_json
+from pdiff.files import locked, write_json
 from pdiff.inference.runtime import Runtime
 from pdiff.inference.stream import Stream
 from pdiff.model.ensemble import Ensemble
@@ -71,10 +71,11 @@ def export(
         (scratch / ONNX).mkdir()
         cards = {n: _export_stage(n, stage, calls[n], scratch) for n, stage in stages.items()}
         write_json(scratch / ONNX / MANIFEST, Manifest(stages=cards).model_dump())
-        save_model(out, ensemble, metadata)
-        if (out / ONNX / MANIFEST).exists():
-            shutil.rmtree(out / ONNX)
-        shutil.copytree(scratch / ONNX, out / ONNX, dirs_exist_ok=True)
+        with locked(out):
+            save_model(out, ensemble, metadata)
+            if (out / ONNX / MANIFEST).exists():
+                shutil.rmtree(out / ONNX)
+            shutil.copytree(scratch / ONNX, out / ONNX, dirs_exist_ok=True)
     return {name: stage.error for name, stage in cards.items()}
 
 

@@ -16,6 +16,7 @@ from pdiff.console import duration, progress
 from pdiff.core.postprocessing import Errors, NormalScores
 from pdiff.core.registry import blaming
 from pdiff.errors import FootageError, PdiffError
+from pdiff.files import locked
 from pdiff.inference.detector import Detector
 from pdiff.inference.runtime import Runtime
 from pdiff.inference.stream import Measured, Stream
@@ -27,6 +28,7 @@ from pdiff.model.io import (
     CameraCalibration,
     Outlier,
     load_model,
+    read_metadata,
     save_model,
 )
 from pdiff.recipes.document import Overrides
@@ -76,17 +78,20 @@ def calibrate(
     if false_alarms_per_hour is not None and not false_alarms_per_hour > 0:
         raise PdiffError(f"The false-alarm rate must be above 0, not {false_alarms_per_hour:g}.")
     videos = find_videos(data, split="train", fps=fps)
-    detector = Detector(*load_model(Path(model), overrides, recalibrating=True), device)
-    metadata = detector.metadata
-    keeps_scales = detector.ensemble.postprocessor.is_calibrated and not afresh
-    metadata.calibration = fit_calibration(
-        detector.runtime,
-        whole_videos(detector, videos),
-        alarms_per_hour=false_alarms_per_hour,
-        earlier=metadata.calibration if keeps_scales else None,
-        keep_outliers=keep_outliers,
-    )
-    save_model(Path(model), detector.ensemble, metadata)
+    model = Path(model)
+    read_metadata(model)  # Taking the lock would make a folder that isn't there.
+    with locked(model):
+        detector = Detector(*load_model(model, overrides, recalibrating=True), device)
+        metadata = detector.metadata
+        keeps_scales = detector.ensemble.postprocessor.is_calibrated and not afresh
+        metadata.calibration = fit_calibration(
+            detector.runtime,
+            whole_videos(detector, videos),
+            alarms_per_hour=false_alarms_per_hour,
+            earlier=metadata.calibration if keeps_scales else None,
+            keep_outliers=keep_outliers,
+        )
+        save_model(model, detector.ensemble, metadata, keep_recipe=not overrides)
     return metadata.calibration
 
 

@@ -1,14 +1,21 @@
-"""A model folder: `recipe.yaml`, `weights.safetensors` and `model.json`. It holds no code."""
+"""A model folder: `recipe.yaml`, `weights.safetensors` and `model.json`. It holds no code.
 
+`model.json` holds the hash of the weights, and the weights hold the recipe that they were made
+with. So neither a damaged file nor a mixture of two models' files opens.
+"""
+
+import hashlib
 import json
-import logging
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -16,15 +23,13 @@ from pdiff.core.interfaces import Schedule, Target
 from pdiff.core.registry import registry
 from pdiff.core.signals import Extractor, Part, parts_in
 from pdiff.errors import ModelError, PdiffError, PluginError, RecipeError
-from pdiff.files import replacing
+from pdiff.files import locked, replacing
 from pdiff.model import upgrade
 from pdiff.model.ensemble import Ensemble, fill
 from pdiff.recipes.document import Overrides
 from pdiff.recipes.load import load_recipe, recipe_from
 from pdiff.recipes.schema import Recipe
 from pdiff.video.frames import Preprocessing
-
-logger = logging.getLogger(__name__)
 
 FORMAT = 2
 RECIPE, WEIGHTS, METADATA = "recipe.yaml", "weights.safetensors", "model.json"
@@ -33,7 +38,13 @@ RELEASE = 0.6
 """An event ends this share of the way from the usual score to the threshold."""
 
 
-class Baseline(BaseModel):
+class _Record(BaseModel):
+    """A misspelt key would leave its field at the default, so it is refused."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Baseline(_Record):
     """How the footage that set the scales scored."""
 
     seconds: float
@@ -42,14 +53,16 @@ class Baseline(BaseModel):
     """The highest score in each of its worst few seconds, highest first."""
 
 
-class CameraCalibration(BaseModel):
-    threshold: float
-    usual: float
+class CameraCalibration(_Record):
+    """One camera's own threshold, and how its normal footage scored."""
+
+    threshold: FiniteFloat
+    usual: FiniteFloat
     highest: float | None = None
     baseline: Baseline | None = None
 
 
-class Outlier(BaseModel):
+class Outlier(_Record):
     """A span of normal footage that stood out from the rest. Times are in seconds."""
 
     video: str
@@ -58,12 +71,12 @@ class Outlier(BaseModel):
     peak: float
 
 
-class Calibration(BaseModel):
+class Calibration(_Record):
     """What normal footage says of the score."""
 
-    threshold: float | None = None
+    threshold: FiniteFloat | None = None
     """An event starts above this score."""
-    release: float | None = None
+    release: FiniteFloat | None = None
     """And goes on until the score stays below this one."""
     highest: float | None = None
     """The highest score of any normal footage."""
@@ -90,7 +103,7 @@ class Calibration(BaseModel):
         return self.model_copy(update=changes)
 
 
-class ModelMetadata(BaseModel):
+class ModelMetadata(_Record):
     """Everything about a model that is neither its recipe nor its weights."""
 
     format: int = FORMAT
@@ -103,6 +116,8 @@ class ModelMetadata(BaseModel):
     trained_on: dict[str, str] = {}
     """Each training video's fingerprint."""
     calibration: Calibration = Calibration()
+    weights_sha256: str | None = None
+    """Format 1 had none."""
 
 
 def require_vacant(folder: Path, advice: str = "Choose another --out, or add --overwrite.") -> None:
@@ -110,30 +125,40 @@ def require_vacant(folder: Path, advice: str = "Choose another --out, or add --o
         raise ModelError(f"{folder} already exists and is not empty. {advice}")
 
 
-def write_tensors(
-    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
-) -> None:
+def tensor_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """The content of a safetensors file."""
     plain = {
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    path.write_bytes(safetensors.torch.save(plain, metadata))
+    return safetensors.torch.save(plain, metadata)
 
 
-def save_model(folder: Path, ensemble: Ensemble, metadata: ModelMetadata) -> None:
-    """All three files are written before any takes the place of an older one."""
-    with (
-        replacing(folder / METADATA) as metadata_file,
-        replacing(folder / RECIPE) as recipe_file,
-        replacing(folder / WEIGHTS) as weights_file,
-    ):
-        # The weights keep the recipe that they were made with, since the other copy may be edited.
-        recipe = ensemble.recipe.model_dump_json(include=_KEPT_WITH_WEIGHTS)
-        write_tensors(weights_file, ensemble.weights(), {"recipe": recipe})
-        recipe_file.write_text(ensemble.recipe.to_yaml(), encoding="utf-8")
-        metadata_file.write_text(metadata.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        # The metadata is replaced last, so a kill among the renames leaves no mixture that opens.
-        (folder / METADATA).unlink(missing_ok=True)
+def save_model(
+    folder: Path, ensemble: Ensemble, metadata: ModelMetadata, *, keep_recipe: bool = False
+) -> None:
+    """Every file that changes is on disk before any takes the place of an older one."""
+    # The weights keep the recipe that they were made with, since the other copy may be edited.
+    recipe = ensemble.recipe.model_dump_json(include=_KEPT_WITH_WEIGHTS)
+    weights = tensor_bytes(ensemble.weights(), {"recipe": recipe})
+    fields = metadata.model_dump() | {"weights_sha256": hashlib.sha256(weights).hexdigest()}
+    # They are renamed in reverse, so nothing opens from the first rename until the last.
+    contents = {
+        METADATA: (json.dumps(fields, indent=2) + "\n").encode(),
+        RECIPE: ensemble.recipe.to_yaml().encode(),
+        WEIGHTS: weights,
+    }
+    if keep_recipe:
+        del contents[RECIPE]
+    with locked(folder), ExitStack() as renames:
+        for name, content in contents.items():
+            path = folder / name
+            if path.is_file() and path.read_bytes() == content:
+                continue
+            with renames.enter_context(replacing(path)).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
 
 
 def load_model(
@@ -146,12 +171,7 @@ def load_model(
     metadata = read_metadata(folder)
     _require_plugins(folder, metadata)
     recipe = changes if isinstance(changes, Recipe) else load_recipe(folder / RECIPE, changes)
-    try:
-        with safe_open(folder / WEIGHTS, "pt") as file:
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            saved = (file.metadata() or {}).get("recipe")
-    except SafetensorError as error:
-        raise ModelError(f"{folder / WEIGHTS} is damaged: {error}") from error
+    weights, saved = _read_weights(folder, metadata)
     trained_with = load_recipe(folder / RECIPE) if changes else recipe
     if saved:
         trained_with = recipe_from(trained_with.model_dump(mode="json") | json.loads(saved))
@@ -162,11 +182,16 @@ def load_model(
 
     ensemble = trained = build(trained_with)
     if not saved:
-        fields = json.loads((folder / METADATA).read_bytes())
-        weights = upgrade.weights(weights) | upgrade.scales(fields, trained.postprocessor)
+        with _blaming(folder / METADATA):
+            fields = json.loads((folder / METADATA).read_bytes())
+            weights = upgrade.weights(weights) | upgrade.scales(fields, trained.postprocessor)
     if_not = f"{folder / WEIGHTS} doesn't fit the recipe"
     prefix = "postprocessor."
-    statistics = {n.removeprefix(prefix): v for n, v in weights.items() if n.startswith(prefix)}
+    statistics = {
+        name.removeprefix(prefix): value
+        for name, value in weights.items()
+        if name.startswith(prefix)
+    }
     fill(trained.postprocessor, statistics, if_not)
     if recipe != trained_with:
         ensemble = build(recipe)
@@ -179,11 +204,9 @@ def load_model(
 
 def _require_same_training(trained: Ensemble, changed: Ensemble, recalibrating: bool) -> None:
     """Such changes would be ignored, or would run weights in a way that they never learned."""
-    fixed = (
-        ["footage", "train", "scene"]
-        if recalibrating
-        else ["footage", "train", "scene", "calibration"]
-    )
+    fixed = ["footage", "train", "scene"]
+    if not recalibrating:
+        fixed.append("calibration")
     for section in fixed:
         if getattr(trained.recipe, section) != getattr(changed.recipe, section):
             raise RecipeError(f"'{section}' can't be changed in a trained model. Train again.")
@@ -217,19 +240,66 @@ def read_metadata(folder: Path) -> ModelMetadata:
     if not folder.exists():
         raise ModelError(f"The model folder {folder} does not exist.")
     if not path.is_file():
-        unfinished = (folder / "checkpoints").is_dir()
-        advice = " Its training did not finish: add --resume to go on." if unfinished else ""
+        advice = _resume_advice(folder)
         raise ModelError(f"{folder} is not a model folder: it has no {METADATA}.{advice}")
-    try:
+    with _blaming(path):
         fields = json.loads(path.read_bytes())
         if fields["format"] > FORMAT:
             raise ModelError(
                 f"{folder} has format {fields['format']}, and this pdiff reads up to {FORMAT}. "
                 "Upgrade pdiff."
             )
-        return ModelMetadata.model_validate(upgrade.metadata(fields))
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        metadata = ModelMetadata.model_validate(upgrade.metadata(fields))
+        _require_threshold(fields["calibration"])
+    return metadata
+
+
+def _require_threshold(calibration: Mapping[str, Any]) -> None:
+    """A model with no threshold raises no events, so that must be said outright, with nulls."""
+    if (calibration["threshold"] is None) != (calibration["release"] is None):
+        raise ValueError("threshold and release must both be numbers, or both be null")
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Report a fault in reading a JSON file's fields as damage to that file."""
+    try:
+        yield
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"]))
+        reason = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+        raise ModelError(f"{path} is damaged: {key}: {reason}.") from error
+    except KeyError as error:
+        raise ModelError(f"{path} is damaged: it lacks the key {error}.") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ModelError(f"{path} is damaged: {error}.") from error
+
+
+def _read_weights(folder: Path, metadata: ModelMetadata) -> tuple[dict[str, Tensor], str | None]:
+    """The tensors, and the recipe that was saved with them. Format 1 saved none."""
+    path = folder / WEIGHTS
+    try:
+        with safe_open(path, "pt") as tensors:
+            weights = {name: tensors.get_tensor(name) for name in tensors.keys()}  # noqa: SIM118
+            recipe = (tensors.metadata() or {}).get("recipe")
+    except SafetensorError as error:
         raise ModelError(f"{path} is damaged: {error}") from error
+    if recipe is None and metadata.weights_sha256 is None:
+        is_intact = upgrade.has_its_tail(weights)
+    else:
+        with path.open("rb") as file:
+            is_intact = hashlib.file_digest(file, "sha256").hexdigest() == metadata.weights_sha256
+    if not is_intact:
+        advice = _resume_advice(folder) or " Copy the whole folder again, or train again."
+        raise ModelError(f"{path} is damaged, or does not belong with its {METADATA}.{advice}")
+    return weights, recipe
+
+
+def _resume_advice(folder: Path) -> str:
+    if (folder / "checkpoints").is_dir():
+        return " Its training did not finish: add --resume to go on."
+    return ""
 
 
 def _require_plugins(folder: Path, metadata: ModelMetadata) -> None:

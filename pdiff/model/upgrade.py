@@ -43,6 +43,12 @@ def weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {names.get(name, name): value for name, value in state.items()}
 
 
+def has_its_tail(state: Mapping[str, Tensor]) -> bool:
+    """Format 1 had no hash. Its file ends with the mask of watched pixels, which zeros empty."""
+    watched = state.get("cameras.watched")
+    return watched is not None and bool(watched[-1].any())
+
+
 def scales(fields: Mapping[str, Any], weighted_sum: PostProcessor) -> dict[str, Tensor]:
     """The state of the post-processor that took over format 1's fusion."""
     state = weighted_sum.state_dict()

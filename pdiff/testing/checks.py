@@ -18,7 +18,7 @@ from pdiff.core.signals import Part, Setup, Signal, parts_in
 from pdiff.errors import PluginError
 from pdiff.labels.annotations import Timeline
 from pdiff.model.hardware import autocast
-from pdiff.model.io import write_tensors
+from pdiff.model.io import tensor_bytes
 from pdiff.recipes.document import Document, parse_document, yaml_text
 from pdiff.recipes.load import validate
 from pdiff.testing.harness import (
@@ -207,7 +207,7 @@ class _PartCheck:
     def _survives_saving(self, outputs: Outputs) -> None:
         opened = self._build(seed=1)
         with tempfile.TemporaryDirectory() as folder:
-            write_tensors(Path(folder, "weights"), self._part.state_dict())
+            Path(folder, "weights").write_bytes(tensor_bytes(self._part.state_dict()))
             saved = safetensors.torch.load(Path(folder, "weights").read_bytes())
         sizes = [{k: v.shape for k, v in state.items()} for state in (saved, opened.state_dict())]
         require(sizes[0] == sizes[1], "makes or resizes weights outside its constructor")

@@ -1,17 +1,18 @@
 """Checkpoints: one safetensors file each, which is either whole or absent."""
 
 import json
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from pdiff.errors import ModelError, TrainingError
 from pdiff.files import replacing
-from pdiff.model.io import write_tensors
+from pdiff.model.io import tensor_bytes
 from pdiff.recipes.load import recipe_from
 from pdiff.recipes.schema import Recipe
 
@@ -56,9 +57,14 @@ class Checkpoints:
     def save(self, step: int, state: dict[str, Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in state.values()):
             raise TrainingError(f"A weight is not finite at step {step:,}. {last_good(self.out)}")
-        metadata = {"format": str(FORMAT), "step": str(step), "run": json.dumps(self._run)}
+        metadata = {
+            "format": str(FORMAT),
+            "step": str(step),
+            "run": json.dumps(self._run),
+            "crc32": _checksum(state),
+        }
         with replacing(self.folder / f"step-{step:09}.safetensors") as scratch:
-            write_tensors(scratch, state, metadata)
+            scratch.write_bytes(tensor_bytes(state, metadata))
         for stale in checkpoints_in(self.out)[: -self._kept]:
             stale.unlink()
 
@@ -78,9 +84,7 @@ class Checkpoints:
             version = int(metadata["format"])
             step = int(metadata["step"])
         except (SafetensorError, KeyError) as error:
-            raise ModelError(
-                f"{paths[-1]} is damaged ({error}). Delete it to resume from the one before."
-            ) from error
+            raise _damaged(paths[-1], error) from error
         if version > FORMAT:
             raise ModelError(f"{paths[-1]} has format {version}. Upgrade pdiff to resume it.")
         run = json.loads(metadata["run"])
@@ -94,8 +98,25 @@ class Checkpoints:
 
     def load(self) -> dict[str, Tensor]:
         """A copy of the newest. Windows can't delete a file that a tensor keeps mapped."""
-        mapped = safetensors.torch.load_file(checkpoints_in(self.out)[-1])
-        return {name: tensor.clone() for name, tensor in mapped.items()}
+        path = checkpoints_in(self.out)[-1]
+        with safe_open(path, "pt") as file:
+            state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            saved = file.metadata().get("crc32")  # The first release wrote none.
+        if saved is not None and saved != _checksum(state):
+            raise _damaged(path, "its checksum is wrong")
+        return state
+
+
+def _damaged(path: Path, reason: object) -> ModelError:
+    return ModelError(f"{path} is damaged ({reason}). Delete it to resume from the one before.")
+
+
+def _checksum(state: dict[str, Tensor]) -> str:
+    checksum = 0
+    for name in sorted(state):
+        content = state[name].detach().cpu().contiguous().view(-1).view(torch.uint8)
+        checksum = zlib.crc32(content.numpy().data, checksum)
+    return str(checksum)
 
 
 def _settings(recipe: Recipe, seed: int) -> dict[str, Any]:

@@ -50,9 +50,10 @@ def test_an_accelerator_has_its_own_settings_even_if_its_block_fails(host):
     assert host() == before
 
 
-def test_training(host, normal_footage, tmp_path):
+@pytest.mark.parametrize("recipe", ["fast", "ma-pdm"])
+def test_training(recipe, host, normal_footage, tmp_path):
     before = host()
-    pdiff.train("ma-pdm", normal_footage, tmp_path, size="tiny", overrides=["train.precision=fp32"])
+    pdiff.train(recipe, normal_footage, tmp_path, size="tiny", overrides=["train.precision=fp32"])
     assert host() == before
 
 

@@ -79,7 +79,7 @@ def test_overwrite_keeps_the_old_model_until_the_new_is_whole(
     for owner, stage in (
         (Trainer, "update"),
         (training, "fit_calibration"),
-        (folder, "write_tensors"),
+        (folder, "replacing"),
     ):
         with monkeypatch.context() as patch, pytest.raises(Crash):
             patch.setattr(owner, stage, crash)
@@ -90,7 +90,7 @@ def test_overwrite_keeps_the_old_model_until_the_new_is_whole(
     rename = Path.replace
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(
-            Path, "replace", lambda a, b: (crash if b.suffix == ".yaml" else rename)(a, b)
+            Path, "replace", lambda a, b: (crash if b.name == "model.json" else rename)(a, b)
         )
         train(normal_footage, tmp_path, seed=1, resume=True)
     with pytest.raises(pdiff.ModelError, match="--resume"):
@@ -117,10 +117,11 @@ def test_resume_names_what_has_changed(unfinished, incident_video):
     assert len(list(out.glob("checkpoints/*"))) == 2
 
 
-def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(unfinished, capsys):
+@pytest.mark.parametrize("tail", [b"", bytes(100)], ids=["cut", "zeroed"])
+def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(tail, unfinished, capsys):
     data, out = unfinished
     newest = max(out.glob("checkpoints/*"))
-    newest.write_bytes(newest.read_bytes()[:-100])
+    newest.write_bytes(newest.read_bytes()[:-100] + tail)
     with pytest.raises(pdiff.ModelError, match=f"{newest.name} is damaged"):
         train(data, out, resume=True)
     newest.unlink()
