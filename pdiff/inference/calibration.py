@@ -385,7 +385,7 @@ class _Thresholds:
         for rank in reversed(range(len(whole.peaks))):
             highest = whole.peaks[rank]
             usual, threshold = self._levels(whole._replace(peaks=whole.peaks[rank:]))
-            alarms = _alarms(series, threshold, _release(threshold, usual))
+            alarms = _alarms(series, threshold, max(highest, _release(threshold, usual)))
             if not 0 < len(alarms) <= most or (baseline and baseline.peaks[0] > highest):
                 continue
             rest = _summarise(_without(series, alarms))

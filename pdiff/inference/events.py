@@ -26,7 +26,9 @@ _QUIET_SECONDS = 1.0
 _LONGEST_GAP = 10.0
 """An event carries on over so many seconds with no score."""
 _CONFIRM_SECONDS = 0.5
-"""How long a second place must stay above the threshold, or a shift hold, to be announced."""
+"""How long a second place must stay above the threshold to be announced."""
+_SECONDS_TO_HOLD, _LEAST_MOVE = 1.5, 0.01
+"""A camera has moved once it has held a new position so long, this share of its width away."""
 _REACH, _SPEED = 0.06, 0.4
 """How far an event looks for its thing, in picture widths, and how much further each second."""
 _NEARLY_SETTLED = 0.9
@@ -380,8 +382,10 @@ class ViewTracker:
         self._announced = self._shift = (0.0, 0.0)
         self._shifted_at: Moment | None = None
 
-    def push(self, now: Moment, shift: tuple[float, float], is_unknown: bool) -> list[Change]:
-        """`shift` is in source pixels."""
+    def push(
+        self, now: Moment, shift: tuple[float, float], is_unknown: bool, width: int
+    ) -> list[Change]:
+        """`shift` and the picture's `width` are in source pixels."""
         changes = []
         if is_unknown and self._unknown:
             self._unknown.extend(now)
@@ -395,10 +399,10 @@ class ViewTracker:
             self._shift, self._shifted_at = shift, now
         since = self._shifted_at
         # A camera that shakes has not moved: only a shift that holds counts.
-        if since and now.stream_time - since.stream_time >= 2 * _CONFIRM_SECONDS:
+        if since and now.stream_time - since.stream_time >= _SECONDS_TO_HOLD:
             right, down = np.subtract(shift, self._announced).round().astype(int)
             self._shifted_at = None
-            if max(abs(right), abs(down)) > 1:
+            if np.hypot(right, down) >= _LEAST_MOVE * width:
                 self._announced = shift
                 changes += self._moved(since, right, down)
         return changes

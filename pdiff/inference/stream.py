@@ -330,7 +330,7 @@ class Stream:
             setup = self.runtime.ensemble.setup
             right, down = view.shift
             shift = (right * self.size[0] / setup.width, down * self.size[1] / setup.height)
-            changes = self._views.push(now, shift, view.is_unknown)
+            changes = self._views.push(now, shift, view.is_unknown, self.size[0])
             self._view_was_known |= not view.is_unknown
         # Everything in a view that was never the model's is unusual. One that became unknown may
         # only be dark or blocked, so it is still watched.

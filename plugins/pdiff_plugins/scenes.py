@@ -83,6 +83,8 @@ _JOLT_LEVELS, _JOLT_SHARE = 10, 0.04
 _CLEARLY_BETTER = 0.1
 """How much more a new camera or pose must correlate with the frame than the present one."""
 _SECONDS_TO_FORGET = 3.0
+_DARK, _COLOURLESS = 0.7, 0.2
+"""Under these shares of the background's brightness or colour, it may be the same view by night."""
 
 
 @dataclass
@@ -92,8 +94,12 @@ class _Pose:
     camera: int | None = None
     warp: np.ndarray | None = None
     """(2, 3), from the background's pixels to the frame's. None until the camera has moved."""
+    shift: tuple[float, float] = (0, 0)
+    """How far that moves the middle of the picture."""
+    likeness: float = 1.0
+    """At the last search."""
+    searched_at: float = -math.inf
     recognised_at: float = -math.inf
-    checked_at: float = -math.inf
     is_unknown: bool = False
     sample: Tensor | None = None
     """Some of the last frame's pixels."""
@@ -101,10 +107,6 @@ class _Pose:
     """The last frame, aligned."""
     edges: dict[int, np.ndarray] = field(default_factory=dict)
     """Of each camera's background."""
-
-    @property
-    def shift(self) -> tuple[float, float]:
-        return (0, 0) if self.warp is None else (float(self.warp[0, 2]), float(self.warp[1, 2]))
 
 
 class AlignedCamera(FixedCamera):
@@ -132,8 +134,9 @@ class AlignedCamera(FixedCamera):
 
         frames, cameras, shifts, unknown = [], [], [], []
         for frame, time, is_jolted in zip(pixels, times, jolted, strict=True):
-            if is_jolted or not 0 <= time - state.checked_at < _SECONDS_BETWEEN_CHECKS:
-                self._register(frame, time, state)
+            is_due = not 0 <= time - state.searched_at < _SECONDS_BETWEEN_CHECKS
+            if is_jolted or is_due:
+                self._register(frame, time, state, is_due)
             state.last = frame if state.warp is None else self._aligned(frame, state)
             frames.append(state.last)
             cameras.append(state.camera or 0)
@@ -143,31 +146,43 @@ class AlignedCamera(FixedCamera):
             pixels = torch.stack(frames)
         return pdiff.Views(pixels, cameras, shifts, unknown)
 
-    def _register(self, frame: Tensor, time: float, pose: _Pose) -> None:
+    def _register(self, frame: Tensor, time: float, pose: _Pose, is_due: bool) -> None:
         if not pose.edges:
             pose.edges = dict(enumerate(map(_edges, self.backgrounds)))
-        pose.checked_at, edges = time, _edges(frame)
-        least = self.options.least_likeness
+        edges = _edges(frame)
         if pose.camera is None:
             pose.camera = max(pose.edges, key=lambda c: _likeness(pose.edges[c], edges, None))
         likeness = _likeness(pose.edges[pose.camera], edges, pose.warp)
-
+        if not is_due and likeness > pose.likeness - _CLEARLY_BETTER:
+            return
+        pose.likeness, pose.searched_at = likeness, time
         # Other cameras are tried only when this one no longer fits.
-        for camera in pose.edges if likeness < 2 * least else [pose.camera]:
-            warp = _find_warp(pose.edges[camera], edges)
-            found = _likeness(pose.edges[camera], edges, warp)
-            distance = math.dist(warp[:, 2], pose.shift)
-            is_other = camera != pose.camera or distance >= self.options.least_shift
-            if is_other and found >= max(likeness + _CLEARLY_BETTER, 2 * least):
-                warp = _refined(pose.edges[camera], edges, warp)
-                is_home = math.hypot(*warp[:, 2]) < self.options.least_shift
-                pose.camera, pose.warp, likeness = camera, None if is_home else warp, found
+        for camera in pose.edges if likeness < 2 * self.options.least_likeness else [pose.camera]:
+            self._try_camera(camera, edges, pose)
 
-        # A blank picture shows no view at all, and neither does a blank background.
-        if likeness >= least or not (edges.any() and pose.edges[pose.camera].any()):
+        background = self.backgrounds[pose.camera]
+        can_tell = edges.any() and pose.edges[pose.camera].any()
+        fits = pose.likeness >= self.options.least_likeness
+        if fits or not can_tell or _may_be_night(frame, background):
             pose.recognised_at = time
         # Someone may stand right before the lens for a moment.
         pose.is_unknown = time - pose.recognised_at > _SECONDS_TO_FORGET
+
+    def _try_camera(self, camera: int, edges: np.ndarray, pose: _Pose) -> None:
+        """Take this camera, wherever it fits best, if that is clearly better than the pose."""
+        background, least_shift = pose.edges[camera], self.options.least_shift
+        warp = _find_warp(background, edges)
+        if camera == pose.camera and math.dist(warp[:, 2], pose.shift) < least_shift:
+            return
+        likeness = _likeness(background, edges, warp)
+        if likeness < max(pose.likeness + _CLEARLY_BETTER, 2 * self.options.least_likeness):
+            return
+        pose.camera, pose.likeness, pose.warp, pose.shift = camera, likeness, None, (0, 0)
+        if math.hypot(*warp[:, 2]) >= least_shift:
+            pose.warp = _refined(background, edges, warp)
+            middle = np.array([self.setup.width / 2, self.setup.height / 2, 1])
+            right, down = (pose.warp @ middle - middle[:2]).tolist()
+            pose.shift = right, down
 
     def _aligned(self, frame: Tensor, pose: _Pose) -> Tensor:
         """What has left the picture stays as it was last seen, so that it shows no change."""
@@ -178,6 +193,13 @@ class AlignedCamera(FixedCamera):
         size = (self.setup.width, self.setup.height)
         cv2.warpAffine(_as_image(frame), pose.warp, size, canvas, flags, cv2.BORDER_TRANSPARENT)
         return torch.from_numpy(canvas).to(frame.device).permute(2, 0, 1)
+
+
+def _may_be_night(frame: Tensor, background: Tensor) -> bool:
+    """Night can leave a view with none of its edges, and it must still be watched."""
+    now, usual = frame[:, ::4, ::4].float(), background[:, ::4, ::4].float()
+    colour, usual_colour = ((picture - picture.mean(0)).abs().mean() for picture in (now, usual))
+    return bool(now.mean() < _DARK * usual.mean() or colour < _COLOURLESS * usual_colour)
 
 
 def _as_image(frame: Tensor) -> np.ndarray:

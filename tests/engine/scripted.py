@@ -40,7 +40,7 @@ def save(folder, pictures):
     return folder
 
 
-def train(folder, normal, score, **calibration):
+def train(folder, normal, score, scene=None, name="normal", **calibration):
     """A detector of the models `red` and `green`, calibrated on all of these frames."""
     pdiff.load_plugin(__file__)
     changes = {
@@ -48,7 +48,9 @@ def train(folder, normal, score, **calibration):
         "models": {"main": None, "red": "channel", "green": {"type": "channel", "index": 1}},
         "score.terms.main": None,
         "score": score,
+        "scene": scene or {},
         "calibration": {"holdout": 0, **calibration},
     }
     recipe = pdiff.load_recipe("frame-difference", changes)
-    return pdiff.train(recipe, save(folder / "normal", normal), folder / "model", fps=10)
+    save(folder / name, normal)
+    return pdiff.train(recipe, folder / "normal", folder / "model", fps=10)

@@ -140,3 +140,133 @@ class TestEvents:
         assert (event.start, event.end, event.peak, event.peak_frame) == (0.2, 0.4, 200, 3)
         assert event.model == "green"
         assert event.box == pytest.approx((32, 16, 48, 32), abs=8)
+
+
+class TestScalars:
+    @pytest.mark.parametrize("filters", [{"despike": True}, {"map_smoothing": 1.5}])
+    def test_a_mean_survives_filtering_while_its_blob_moves(self, tmp_path, filters):
+        detector = train(tmp_path, QUIET, {"terms": {"red": {"window": None}}, **filters})
+        moving = [(n, 0, 160, 24 * (n % 3), 16, 16) for n in range(9)]
+        assert scores(detector, *moving) == pytest.approx([10] * 9)
+
+
+class TestChangedSettings:
+    """One rule decides what a change does to the calibration, however the change is made."""
+
+    TERMS = {name: {"window": 16, "scale": "range"} for name in ("red", "green")}
+
+    @pytest.fixture
+    def model(self, tmp_path):
+        train(tmp_path, TestCalibration.NORMAL, {"terms": self.TERMS})
+        return tmp_path / "model"
+
+    @pytest.mark.parametrize(
+        "change", ["score.smoothing=2", "score.terms.green.weight=0", "score.batch=3"]
+    )
+    def test_filters_and_dropped_terms_keep_it(self, model, change):
+        detector = pdiff.Detector.load(model, overrides=[change])
+        assert detector.threshold == pytest.approx(0.5 + 0.5 * 1.25)
+        assert scores(detector, *series([220] * 3)) == pytest.approx([2] * 3)
+
+    @pytest.mark.parametrize("change", ["score.terms.red.weight=2", "score.knee=100"])
+    def test_another_sum_keeps_the_scales_and_loses_the_threshold(self, model, change):
+        detector = pdiff.Detector.load(model, overrides=[change])
+        assert detector.threshold is None
+        assert scores(detector, *series([20])) == pytest.approx([0])
+
+    @pytest.mark.parametrize(
+        "change",
+        ["score.terms.red.window=4", "score.terms.red.transform=sqrt", "models.red.index=2"],
+    )
+    def test_another_error_is_refused(self, model, change):
+        with pytest.raises(pdiff.ModelError, match="pdiff calibrate"):
+            pdiff.Detector.load(model, overrides=[change]).score(QUIET, fps=10)
+
+    def test_an_edited_recipe_is_refused_until_it_is_calibrated(self, model):
+        recipe = model / "recipe.yaml"
+        recipe.write_text(recipe.read_text().replace("window: 16", "window: 32"))
+        with pytest.raises(pdiff.ModelError, match="pdiff calibrate"):
+            pdiff.Detector.load(model).score(QUIET, fps=10)
+        pdiff.calibrate(model, model.parent / "normal", fps=10)
+        assert scores(pdiff.Detector.load(model), *series([220])) == pytest.approx([2])
+
+    def test_calibrating_with_a_change_saves_it(self, model):
+        change = ["score.terms.red.transform=sqrt"]
+        pdiff.calibrate(model, model.parent / "normal", overrides=change, fps=10)
+        expected = (15 - 20**0.5) / (120**0.5 - 20**0.5)
+        assert scores(pdiff.Detector.load(model), *series([225])) == pytest.approx([expected])
+
+    def test_a_threshold_of_ones_own(self, model):
+        detector = pdiff.Detector.load(model, threshold=2)  # Events go on above 1.4.
+        events = detector.score(frames(*series([210, 230, 170, 150])), fps=10).events
+        assert [(event.first_frame, event.last_frame) for event in events] == [(2, 3)]
+
+
+class TestOutliers:
+    def footage(self, *spans, count=600):
+        values = 20 + 7 * np.arange(count) % 21  # 20, 27 and 34.
+        for first, last, value in spans:
+            values[first - 1 : last] = value
+        return frames(*series(values))
+
+    def left_out(self, calibration):
+        return [(span.video, span.start, span.end) for span in calibration.left_out]
+
+    @pytest.mark.parametrize("scale", ["none", "quantile", "peak"])
+    def test_an_incident_in_training_is_named_and_changes_nothing(self, tmp_path, capsys, scale):
+        score = {"terms": {"red": {"window": 16, "scale": scale}}}
+        clean = train(tmp_path / "clean", self.footage(), score)
+        spoilt = train(tmp_path / "spoilt", self.footage((200, 280, 200)), score)
+        assert self.left_out(spoilt.metadata.calibration) == [("normal", 20, 28)]
+        assert "normal stood out from 20.0 s to 28.0 s" in capsys.readouterr().err
+        assert spoilt.threshold == pytest.approx(clean.threshold)
+        assert scores(spoilt, *series([90])) == pytest.approx(scores(clean, *series([90])))
+
+    def test_what_recurs_is_normal(self, tmp_path):
+        visits = [(first, first + 10, 200) for first in range(100, 600, 100)]
+        calibration = train(tmp_path, self.footage(*visits), {"terms": RED}).metadata.calibration
+        assert (calibration.left_out, calibration.highest) == ([], 200)
+
+    def test_what_is_only_a_little_higher_is_normal(self, tmp_path):
+        detector = train(tmp_path, self.footage((200, 210, 37)), {"terms": RED})
+        assert detector.metadata.calibration.highest == 37
+
+    def test_calibrate_leaves_out_even_a_whole_video_unless_told(self, tmp_path):
+        before = train(tmp_path, self.footage(), {"terms": RED}).threshold
+        odd = save(tmp_path / "odd", self.footage((1, 200, 150), count=200))
+        found = pdiff.calibrate(tmp_path / "model", odd, fps=10)
+        assert (found.threshold, self.left_out(found)) == (before, [("odd", 0.1, 20)])
+        # It still counts as an alarm in the bound.
+        assert found.alarms_per_hour == pytest.approx(4.744 * 3600 / 19.9, rel=1e-3)
+        assert pdiff.calibrate(tmp_path / "model", odd, keep_outliers=True, fps=10).highest == 150
+
+
+def test_each_camera_has_its_own_scales_and_threshold(tmp_path):
+    def view(camera, values):
+        pictures = frames(*series(values))
+        blocks = np.random.default_rng(camera).integers(0, 256, (8, 8))
+        pictures[..., 1:] = blocks.repeat(8, 0).repeat(8, 1)[..., None]
+        return pictures
+
+    save(tmp_path / "normal/busy", view(1, [50, 100, 150] * 20))
+    calm = view(0, [10, 12, 14] * 20)
+    detector = train(tmp_path, calm, {"terms": RED}, scene={"cameras": 2}, name="normal/calm")
+    thresholds = [camera.threshold for camera in detector.metadata.calibration.cameras]
+    assert sorted(thresholds) == pytest.approx([14.5, 162.5])
+    assert len(detector.score(view(0, [12, 20, 12]), fps=10).events) == 1
+    assert detector.score(view(1, [100, 160, 100]), fps=10).events == []
+
+
+def test_boxes_and_ignored_regions_keep_their_place_when_the_resolution_changes(tmp_path):
+    detector = train(tmp_path, QUIET, {"terms": RED}).ignoring((0, 0, 32, 32))
+    blobs = frames(*series([200] * 3, left=8, top=8), *series([100] * 3, left=40, top=40))
+    doubled = blobs.repeat(2, axis=1).repeat(2, axis=2)
+    (event,) = detector.score([*QUIET, *doubled], fps=10).events
+    assert event.peak == 100
+    assert event.box == pytest.approx((40, 40, 56, 56), abs=8)
+
+
+def test_a_device_that_is_not_supported_is_refused_at_the_start(tmp_path):
+    train(tmp_path, QUIET, {"terms": RED})
+    with pytest.raises(pdiff.PdiffError, match="runs on cpu and cuda"):
+        pdiff.Detector.load(tmp_path / "model", device="mps")
