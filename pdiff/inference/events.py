@@ -336,7 +336,9 @@ class EventTracker:
         track.quiet = 0.0
         if track.state == "settled":
             return
-        track.is_located |= self._by_place and region.score > self._release
+        if self._by_place and not track.is_located and region.score > self._release:
+            # Until now its box was on whatever happened to be highest.
+            track.is_located, track.path, track.peak = True, [], -np.inf
         track.span.extend(now)
         track.follow(region.box, now)
         level = evidence.score if is_worst else min(evidence.score, region.score)
