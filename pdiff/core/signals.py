@@ -79,12 +79,15 @@ class Part(Component, nn.Module):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            # Python comes here when a property raises AttributeError, and nn.Module would then
+            try:
+                return nn.Module.__getattr__(self, name)
+            except AttributeError:
+                descriptor = inspect.getattr_static(type(self), name, None)
+                if not isinstance(descriptor, property | cached_property):
+                    raise
+            # Python also comes here when a property raises AttributeError, and nn.Module would
             # report the property itself as missing. Running it again raises the real error.
-            descriptor = inspect.getattr_static(type(self), name, None)
-            if isinstance(descriptor, property | cached_property):
-                return descriptor.__get__(self, type(self))
-            return nn.Module.__getattr__(self, name)
+            return descriptor.__get__(self, type(self))
 
 
 def parts_in(module: nn.Module) -> list[Part]:

@@ -262,3 +262,12 @@ def test_prepare_never_changes_batch_statistics(normal_footage, tmp_path, steps)
 def test_the_contracts_catch(plugin, name, message):
     with pytest.raises(ContractError, match=message):
         check(plugin[name])
+
+
+def test_a_typo_in_a_property_is_not_hidden():
+    class Careless(pdiff.Model):
+        maps = property(lambda self: self.setup.hieght)
+        errors = None
+
+    with pytest.raises(AttributeError, match="hieght"):
+        Careless(None, pdiff.Setup(1, 32, 32, 1)).maps  # noqa: B018
