@@ -123,6 +123,8 @@ def _first_release_files(out: Path) -> Iterator[Path]:
             with suppress(BadZipFile), ZipFile(path) as file:
                 if file.comment == b"pdiff heat maps":
                     yield path
+    if _opens_with(out / "results.csv", rb"(benchmark,)?row,view,"):  # A sweep's tables.
+        yield from (out / name for name in ("results.csv", "results.md") if (out / name).is_file())
     if _opens_with(out / METRICS, rb'\{\s*"protocol":.*"micro_auc"'):
         with suppress(ValueError, KeyError):
             names = evaluation_files(json.loads((out / METRICS).read_bytes())["videos"])

@@ -104,10 +104,12 @@ def sweep(
         raise PdiffError("Give the footage with --data, and a folder for the results with --out.")
     table = table.changed(recipes or (), size, seeds or ())
 
+    from pdiff.manifest import require_replaceable
     from pdiff.sweeps.plan import benchmarks_for, plan
     from pdiff.sweeps.run import run_cells
-    from pdiff.sweeps.table import tabulate
+    from pdiff.sweeps.table import TABLES, tabulate
 
+    require_replaceable(out, TABLES)
     benchmarks = benchmarks_for(table, data, test, labels, fps)
     cells = list(plan(table, home, benchmarks, out, sets or ()))
     try:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from pdiff.errors import PdiffError
 from pdiff.evaluation.evaluate import Evaluator
 from pdiff.files import write_text
+from pdiff.manifest import drafting
 from pdiff.results import EVENTS, SCORES, read_scores
 from pdiff.sweeps.plan import Cell, Sweep
 from pdiff.sweeps.worker import DONE, FAILURE
@@ -21,6 +22,7 @@ from pdiff.tables import as_text
 
 MARKDOWN = "results.md"
 CSV = "results.csv"
+TABLES = (MARKDOWN, CSV)
 
 # A scene's measures, each with the function that picks its worst value.
 _WORST = {"auc": min, "caught": min, "flagged": max}
@@ -126,10 +128,11 @@ class Results(ABC):
         return list(dict.fromkeys(lines))
 
     def write(self, out: Path) -> None:
-        write_text(out / MARKDOWN, self.markdown())
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(self._csv_lines())
-        write_text(out / CSV, text.getvalue())
+        with drafting(out, TABLES) as draft:
+            write_text(draft / MARKDOWN, self.markdown())
+            write_text(draft / CSV, text.getvalue())
 
     def markdown(self) -> str:
         parts = [f"# {self.sweep.description or 'Sweep'}", *self._sections()]

@@ -184,6 +184,14 @@ def test_scenes_are_found_at_any_depth_and_none_is_passed_over(scenes):
         find_scenes([scenes], None)
 
 
+def test_a_user_s_own_table_is_not_overwritten(scenes, cli, tmp_path):
+    (tmp_path / "results.md").write_text("Mine.")
+    with pytest.raises(pdiff.PdiffError, match=r"results\.md is not as pdiff wrote it"):
+        cli("sweep", "scenes", "--data", scenes, "--out", tmp_path)
+    assert (tmp_path / "results.md").read_text() == "Mine."
+    assert not list(tmp_path.glob("*seed0"))
+
+
 def test_the_scenes_table_worked_by_hand(scenes, tmp_path):
     sweep, home = load_sweep("scenes")
     sweep = sweep.changed(["frame-difference"], "tiny", [0, 1])
