@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 
 from pdiff.bench import live, speed, training
-from pdiff.bench.speed import agreement
 from pdiff.bench.workload import Figure, Models, Workload
 from pdiff.errors import PdiffError, suggest
 
@@ -35,7 +34,7 @@ PARTS: dict[str, Callable[[Workload], Iterator[Figure]]] = {
     "ma-pdm": speed.paper,
     "start-up": speed.start_up,
     "1080p": speed.full_hd,
-    "agreement": agreement,
+    "agreement": speed.agreement,
     "training": training.paper,
     "waiting": training.waiting,
     "compiled": partial(speed.paper, compiled=True),
@@ -51,7 +50,9 @@ USUAL = ("fast", "in-memory", "ma-pdm", "start-up")
 def run_parts(
     names: Sequence[str], data: Sequence[Path], models: Models, device: str | None
 ) -> Iterator[Figure]:
-    names = list(PARTS) if "all" in names else names or USUAL
+    if "all" in names:
+        names = list(PARTS)
+    names = names or USUAL
     if unknown := [name for name in names if name not in PARTS]:
         raise PdiffError(f"There is no part '{unknown[0]}'. {suggest(unknown[0], PARTS)}")
     with tempfile.TemporaryDirectory(prefix="pdiff-bench-") as scratch:

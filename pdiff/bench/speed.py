@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import cv2
@@ -21,7 +22,14 @@ from pdiff.inference.detector import Detector
 from pdiff.scoring import score_and_report
 from pdiff.video.datasets import find_videos
 
-_FPS, _TIMES = "frames/s", "x plain MA-PDM"
+_FPS = "frames/s"
+_TIMES = "x plain MA-PDM"
+_SHORT_RUN = 2000  # Frames.
+
+
+class _Usage(NamedTuple):
+    seconds: float
+    peak_mb: float
 
 
 def fast(work: Workload) -> Iterator[Figure]:
@@ -42,7 +50,8 @@ def fast(work: Workload) -> Iterator[Figure]:
 
 
 def in_memory(work: Workload) -> Iterator[Figure]:
-    detector, pictures = work.fast(), work.pictures(2000)
+    detector = work.fast()
+    pictures = work.pictures(2000)
     if detector.preprocessing.channels == 1:
         pictures = [np.ascontiguousarray(picture[..., 1]) for picture in pictures]
     frames = np.stack(list(islice(cycle(pictures), 20_000 if work.on_gpu else 2000)))
@@ -52,12 +61,14 @@ def in_memory(work: Workload) -> Iterator[Figure]:
 
 def full_hd(work: Workload) -> Iterator[Figure]:
     """The same footage, stretched to 1080p. At 30 fps, one frame in three is a working frame."""
-    detector, pictures = work.fast(), work.pictures(2000)
+    detector = work.fast()
+    pictures = work.pictures(2000)
     own = work.file_rate(detector)
     detector.preprocessing = detector.preprocessing.model_copy(update={"stretch": True})
     for fps in (10, 30):
         large = (cv2.resize(picture, (1920, 1080)) for picture in pictures)
-        path, name = record(work.folder / "1080p.mp4", large, fps, crf="23"), f"1080p at {fps} fps"
+        path = record(work.folder / "1080p.mp4", large, fps, crf="23")
+        name = f"1080p at {fps} fps"
         decoding = best_rate(partial(_decode, path))
         rate = work.file_rate(detector, find_videos(path, split="test"))
         yield Figure(f"{name}, decoding alone", decoding, _FPS)
@@ -76,7 +87,9 @@ def paper(work: Workload, compiled: bool = False) -> Iterator[Figure]:
     yield Figure("plain MA-PDM", work.baseline, _FPS)
     detector = work.paper([f"inference.compile={compiled}"])
     rate = work.paper_rate(detector, 314 if work.on_gpu else 1)
-    name = f"ma-pdm in {detector.runtime.precision}{', compiled' * compiled}"
+    name = f"ma-pdm in {detector.runtime.precision}"
+    if compiled:
+        name += ", compiled"
     yield Figure(name, rate, _FPS)
     yield Figure(name, rate / work.baseline, _TIMES)
 
@@ -100,11 +113,8 @@ def _scores(work: Workload, precision: str, *, plain: bool = False) -> np.ndarra
     return every[np.isfinite(every)]
 
 
-_SHORT_RUN = 2000
-
-
 def start_up(work: Workload) -> Iterator[Figure]:
-    yield Figure("pdiff --help", min(_run("--help")[0] for _ in range(5)), "s")
+    yield Figure("pdiff --help", min(_run("--help").seconds for _ in range(5)), "s")
 
 
 def peak_memory(work: Workload) -> Iterator[Figure]:
@@ -113,34 +123,38 @@ def peak_memory(work: Workload) -> Iterator[Figure]:
     # Two of the paper's 16 clips are enough, since it is the micro-batch that takes the memory.
     brief = {"fast": ["train.steps=100"], "ma-pdm": ["train.steps=1", "train.batch=2"]}
     for recipe, changes in brief.items():
-        model, out = work.folder / f"peak-{recipe}", work.folder / "peak"
+        model = work.folder / f"peak-{recipe}"
+        out = work.folder / "peak"
         sets = [word for change in changes for word in ("--set", change)]
         normal = data if recipe == "fast" else ["--data", clip]
         scored = [video.path for video in work.videos] if recipe == "fast" else [clip]
         device = ("--device", work.device)
-        peak = _run("train", recipe, *normal, "--out", model, *sets, *device)[1]
+        peak = _run("train", recipe, *normal, "--out", model, *sets, *device).peak_mb
         yield Figure(f"pdiff train {recipe}", peak, "MB at most")
-        peak = _run("score", model, *scored, "--out", out, *device)[1]
+        peak = _run("score", model, *scored, "--out", out, *device).peak_mb
         yield Figure(f"pdiff score, {recipe}", peak, "MB at most")
 
 
 def scaling(work: Workload) -> Iterator[Figure]:
     """One video, and one ten times as long. Start-up is what a video of a few frames takes."""
-    pictures, runs = work.pictures(500), []
+    pictures = work.pictures(500)
+    runs = []
     for frames in (16, _SHORT_RUN, 10 * _SHORT_RUN):
         path = record(work.folder / "looped.mp4", islice(cycle(pictures), frames), work.fps)
         out = ("--out", work.folder / "scaling", "--device", work.device)
         runs.append(_run("score", work.fast_folder, path, *out))
-    (idle, _), (short, short_peak), (long, long_peak) = runs
-    yield Figure("pdiff score, start-up", idle, "s")
-    yield Figure("ten times the footage", (long - idle) / (short - idle), "x the time")
-    yield Figure("ten times the footage", long_peak / short_peak, "x the peak memory")
+    idle, short, long = runs
+    yield Figure("pdiff score, start-up", idle.seconds, "s")
+    ratio = (long.seconds - idle.seconds) / (short.seconds - idle.seconds)
+    yield Figure("ten times the footage", ratio, "x the time")
+    yield Figure("ten times the footage", long.peak_mb / short.peak_mb, "x the peak memory")
 
 
-def _run(*arguments: object) -> tuple[float, float]:
-    """The seconds that a command takes, and the most megabytes that it was seen to hold."""
+def _run(*arguments: object) -> _Usage:
+    """Run a command, and watch its memory."""
     command = [sys.executable, "-m", "pdiff", *map(str, arguments)]
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
+    peak = 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
@@ -148,4 +162,4 @@ def _run(*arguments: object) -> tuple[float, float]:
             time.sleep(0.005)
     if process.returncode:
         raise PdiffError(f"`pdiff {' '.join(command[3:])}` failed.")
-    return time.perf_counter() - started, peak / 1e6
+    return _Usage(time.perf_counter() - started, peak / 1e6)

@@ -44,9 +44,11 @@ class Workload:
     def __init__(
         self, folder: Path, data: Sequence[Path], models: Models, device: str | None
     ) -> None:
-        self.folder, self.device = folder, pick_device(device)
+        self.folder = folder
+        self.device = pick_device(device)
         self.on_gpu = self.device.type == "cuda"
-        self._data, self._models = data, models
+        self._data = data
+        self._models = models
 
     @cached_property
     def videos(self) -> list[Video]:
@@ -58,7 +60,9 @@ class Workload:
     @cached_property
     def normal(self) -> list[Path]:
         """Footage to train on. Speed doesn't depend on whether it is really normal."""
-        return [*self._data] or [record(self.folder / "normal.mp4", film(walkers(60, 0), 60))]
+        if self._data:
+            return list(self._data)
+        return [record(self.folder / "normal.mp4", film(walkers(60, 0), 60))]
 
     @cached_property
     def fast_folder(self) -> Path:

@@ -76,10 +76,9 @@ def calibrate(
     plugins: options.Plugins = None,
 ) -> None:
     """Set a model's threshold from more normal footage."""
-    from pdiff.inference import calibration as calibrating
-    from pdiff.inference.calibration import describe
+    from pdiff.inference import calibration
 
-    calibration = calibrating.calibrate(
+    result = calibration.calibrate(
         model,
         data,
         false_alarms_per_hour=false_alarms_per_hour,
@@ -89,7 +88,7 @@ def calibrate(
         fps=fps,
         device=device,
     )
-    print(describe(calibration, false_alarms_per_hour))
+    print(calibration.describe(result, false_alarms_per_hour))
 
 
 def import_(

@@ -53,7 +53,9 @@ def _describe(fault: Mapping[str, Any], document: Document) -> str:
         keys = (*keys, fault["ctx"]["key"])
     elif fault["type"] != "unknown_component" and isinstance(fault["input"], str | int | float):
         message += f", not {fault['input']!r}"
-    return ": ".join(filter(None, [document.place(keys), ".".join(keys), message]))
+    if keys:
+        message = f"{'.'.join(keys)}: {message}"
+    return f"{document.place(keys)}: {message}"
 
 
 class _Resolver:
@@ -71,11 +73,13 @@ class _Resolver:
         if self._opened > MAX_FILES:
             raise RecipeError(f"{path}: a recipe may extend at most {MAX_FILES} files.")
         own = read_document(path)
-        extends, sizes = own.pop("extends"), own.pop("sizes")
+        extends = own.pop("extends")
+        sizes = own.pop("sizes")
         document = Document({})
         for parent in _parents(extends, path.parent):
             document = overlay(document, self.resolve(parent, (*descendants, path.resolve())))
-        document = _changed(overlay(document, Document({}, {(): str(path)})), own)
+        document.places[()] = str(path)  # For faults that lie in no one key.
+        document = _changed(document, own)
         if sizes.value is None:
             return document
         if not (isinstance(sizes.value, dict) and all(map(_is_mapping, sizes.value.values()))):
@@ -89,15 +93,17 @@ class _Resolver:
 def _changed(document: Document, changes: Document) -> Document:
     """Lay a file's keys over a recipe, one by one. A dotted key is short for nested ones."""
     for dotted, value in changes.value.items():
-        keys, place = tuple(dotted.split(".")), changes.place((dotted,))
+        keys = tuple(dotted.split("."))
+        place = changes.place((dotted,))
         if keys[0] not in Recipe.model_fields:
             advice = suggest(keys[0], [*Recipe.model_fields, "extends", "sizes"])
             raise RecipeError(f"{place}: {dotted}: unknown key '{keys[0]}'. {advice}")
-        # A section whose lines are all commented out changes nothing.
-        if value is not None or len(keys) > 1:
-            document = assign(document, keys, value, place)
-            inner = {(*keys, *k[1:]): at for k, at in changes.places.items() if k[:1] == (dotted,)}
-            document.places |= inner
+        if value is None and len(keys) == 1:
+            continue  # A section whose lines are all commented out changes nothing.
+        document = assign(document, keys, value, place)
+        for inner, inner_place in changes.places.items():
+            if inner[:1] == (dotted,):
+                document.places[(*keys, *inner[1:])] = inner_place
     return document
 
 

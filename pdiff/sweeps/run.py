@@ -13,7 +13,7 @@ from pdiff.files import write_text
 from pdiff.model.io import RECIPE
 from pdiff.sweeps import worker
 from pdiff.sweeps.plan import Cell
-from pdiff.sweeps.worker import DONE, FAILURE, INTERRUPTED, Order
+from pdiff.sweeps.worker import DONE, FAILURE, INTERRUPTED, Job
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def _run_model(cells: list[Cell], jobs: int, device: str | None, plugins: Sequen
     for cell in cells:
         write_text(cell.results / RECIPE, cell.scored.to_yaml())
         (cell.results / FAILURE).unlink(missing_ok=True)
-    order = Order(
+    job = Job(
         folder=first.folder,
         results=list(dict.fromkeys(cell.results for cell in cells)),
         train=benchmark.train,
@@ -58,7 +58,7 @@ def _run_model(cells: list[Cell], jobs: int, device: str | None, plugins: Sequen
         device=device,
         plugins=list(plugins),
     )
-    status = _launch(order, jobs)
+    status = _launch(job, jobs)
     if status == INTERRUPTED:
         return
     unfinished = [cell.results / FAILURE for cell in cells if not is_done(cell)]
@@ -71,14 +71,14 @@ def _run_model(cells: list[Cell], jobs: int, device: str | None, plugins: Sequen
         logger.info(f"Finished {title}.")
 
 
-def _launch(order: Order, jobs: int) -> int:
+def _launch(job: Job, jobs: int) -> int:
     """Several workers share the cores, and write to logs so that their progress doesn't mix."""
     environment = dict(os.environ)
     with ExitStack() as stack:
         log = None
         if jobs > 1:
             environment.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // jobs, 1)))
-            log = stack.enter_context((order.folder / "log.txt").open("a"))
+            log = stack.enter_context((job.folder / "log.txt").open("a"))
         command = [sys.executable, "-P", "-m", worker.__name__]
-        message = order.model_dump_json().encode()
+        message = job.model_dump_json().encode()
         return subprocess.run(command, input=message, stderr=log, env=environment).returncode

@@ -13,25 +13,21 @@ from pdiff.errors import PdiffError
 from pdiff.files import write_json, write_text
 from pdiff.inference.calibration import open_recalibrated
 from pdiff.inference.detector import Detector
+from pdiff.model.io import METADATA, RECIPE
 from pdiff.recipes.load import load_recipe
+from pdiff.scoring import score_videos
+from pdiff.training.train import train
+from pdiff.training.trainer import Interrupted
 from pdiff.video.datasets import find_videos
 
 logger = logging.getLogger("pdiff.sweeps.worker")
 
-
-def open_as(
-    recipe: Path, model: Path, normal: Path, fps: float | None, device: str | None
-) -> Detector:
-    """The model's weights in another recipe. What no longer holds is calibrated again."""
-    videos = find_videos(normal, split="train", fps=fps)
-    return open_recalibrated(model, load_recipe(recipe), videos, device)
-
-
-DONE, FAILURE = "done.json", "failure.txt"
+DONE = "done.json"
+FAILURE = "failure.txt"
 INTERRUPTED = 130
 
 
-class Order(BaseModel):
+class Job(BaseModel):
     """What a worker is told. Recipes are YAML files in the folders."""
 
     folder: Path
@@ -44,36 +40,47 @@ class Order(BaseModel):
     plugins: list[Path]
 
 
-def work(order: Order) -> None:
-    from pdiff.model.io import METADATA, RECIPE
-    from pdiff.training.train import train
+def main() -> None:
+    show_messages()
+    job = Job.model_validate_json(sys.stdin.read())
+    try:
+        work(job)
+    except (Interrupted, KeyboardInterrupt) as stop:
+        logger.info(str(stop))
+        sys.exit(INTERRUPTED)
+    except (PdiffError, OSError) as error:
+        _record_failure(job.results, str(error))
+    except Exception as error:
+        _record_failure(job.results, f"{type(error).__name__}: {error}")
+        raise
 
-    for plugin in order.plugins:
+
+def work(job: Job) -> None:
+    for plugin in job.plugins:
         load_plugin(plugin)
-    if not (model := order.folder / "model").joinpath(METADATA).exists():
+    model = job.folder / "model"
+    if not (model / METADATA).exists():
         train(
-            order.folder / RECIPE,
-            order.train,
+            job.folder / RECIPE,
+            job.train,
             model,
-            seed=order.seed,
-            fps=order.fps,
-            device=order.device,
+            seed=job.seed,
+            fps=job.fps,
+            device=job.device,
             resume=model.exists(),
         )
-    for results in order.results:
+    for results in job.results:
         try:
-            _score(order, model, results)
+            _score(job, model, results)
         except PdiffError as error:
-            _blame([results], str(error))
+            _record_failure([results], str(error))
 
 
-def _score(order: Order, model: Path, results: Path) -> None:
-    from pdiff.model.io import RECIPE
-    from pdiff.scoring import score_videos
-    from pdiff.video.datasets import find_videos
-
-    detector = open_as(results / RECIPE, model, order.train, order.fps, order.device)
-    videos, started = find_videos(order.test, split="test", fps=order.fps), time.monotonic()
+def _score(job: Job, model: Path, results: Path) -> None:
+    detector = open_as(results / RECIPE, model, job.train, job.fps, job.device)
+    detector.runtime.limit_kernel_caches()
+    videos = find_videos(job.test, split="test", fps=job.fps)
+    started = time.monotonic()
     outcome = score_videos(detector, videos, results)
     if not outcome.ok:
         raise PdiffError(f"These videos could not be scored: {', '.join(outcome.failed)}.")
@@ -81,26 +88,17 @@ def _score(order: Order, model: Path, results: Path) -> None:
     write_json(results / DONE, {"fps": rate, "steps": detector.metadata.steps})
 
 
-def _blame(folders: list[Path], reason: str) -> None:
+def open_as(
+    recipe: Path, model: Path, normal: Path, fps: float | None, device: str | None
+) -> Detector:
+    """The model's weights in another recipe. What no longer holds is calibrated again."""
+    videos = find_videos(normal, split="train", fps=fps)
+    return open_recalibrated(model, load_recipe(recipe), videos, device)
+
+
+def _record_failure(folders: list[Path], reason: str) -> None:
     for folder in folders:
         write_text(folder / FAILURE, reason)
-
-
-def main() -> None:
-    from pdiff.training.trainer import Interrupted
-
-    show_messages()
-    order = Order.model_validate_json(sys.stdin.read())
-    try:
-        work(order)
-    except (Interrupted, KeyboardInterrupt) as stop:
-        logger.info(str(stop))
-        sys.exit(INTERRUPTED)
-    except (PdiffError, OSError) as error:
-        _blame(order.results, str(error))
-    except Exception as error:
-        _blame(order.results, f"{type(error).__name__}: {error}")
-        raise
 
 
 if __name__ == "__main__":

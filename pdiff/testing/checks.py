@@ -206,9 +206,7 @@ class _PartCheck:
 
     def _survives_saving(self, outputs: Outputs) -> None:
         opened = self._build(seed=1)
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "weights").write_bytes(tensor_bytes(self._part.state_dict()))
-            saved = safetensors.torch.load(Path(folder, "weights").read_bytes())
+        saved = safetensors.torch.load(tensor_bytes(self._part.state_dict()))
         sizes = [{k: v.shape for k, v in state.items()} for state in (saved, opened.state_dict())]
         require(sizes[0] == sizes[1], "makes or resizes weights outside its constructor")
         opened.load_state_dict(saved)
