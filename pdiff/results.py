@@ -16,6 +16,7 @@ from pdiff.tables import Row, Table, TableWriter
 SCORES = "scores.csv"
 REGIONS = "regions.csv"
 EVENTS = "events.json"
+COVERAGE = "coverage.json"
 METRICS = "metrics.json"
 ROC = "roc.png"
 PAGE = "report.html"
@@ -65,6 +66,11 @@ class Event:
     pieces: tuple[tuple[str, int, int], ...] = ()
     """If it runs on from `video` into a recorder's next files: each one's name, and its first and
     last frame there. The other fields count on from the start of `video`."""
+
+    @property
+    def parts(self) -> tuple[tuple[str, int, int], ...]:
+        """Its first and last frame in each video that it runs over."""
+        return self.pieces or ((self.video, self.first_frame, self.last_frame),)
 
 
 def write_events(path: Path, events: Iterable[Event]) -> None:

@@ -15,7 +15,8 @@ from pdiff.errors import PdiffError
 if TYPE_CHECKING:
     import numpy as np
 
-    from pdiff.scoring import Outcome
+    from pdiff.report.summary import Outcome
+    from pdiff.video.listing import PassedOver
     from pdiff.video.source import Video
 
 logger = logging.getLogger(__name__)
@@ -37,13 +38,15 @@ def score(
     """Score every frame of some footage, and list its events."""
     from pdiff.console import counted
     from pdiff.model.io import read_metadata
+    from pdiff.report.summary import describe_coverage
     from pdiff.results import EVENTS
-    from pdiff.video.datasets import find_videos
+    from pdiff.video.datasets import find_footage
 
     read_metadata(model)  # First, so that swapped arguments are blamed on the model.
+    footage = find_footage(videos, split="test", fps=fps)
     outcome = score_into(
         model,
-        find_videos(videos, split="test", fps=fps),
+        footage.videos,
         out,
         overrides=sets or (),
         threshold=threshold,
@@ -51,10 +54,13 @@ def score(
         ignore=ignore or (),
         maps=maps,
         report=report,
+        passed_over=footage.passed_over,
     )
     if not outcome.is_main:
         return  # Were it to fail first, the launcher would stop the one that is still writing.
-    print(f"{counted(len(outcome.events), 'event')} in {outcome.frames:,} frames: {out / EVENTS}")
+    events = counted(len(outcome.anomalies), "event")
+    print(f"{events} in {outcome.frames:,} frames: {out / EVENTS}")
+    print("\n".join(describe_coverage(outcome)))
     if outcome.page:
         print(f"Report: {outcome.page}")
     if not outcome.ok:
@@ -73,6 +79,7 @@ def score_into(
     maps: bool = False,
     report: bool = False,
     labels: Mapping[str, "np.ndarray"] | None = None,
+    passed_over: Sequence["PassedOver"] = (),
 ) -> "Outcome":
     """Score videos into a folder, sharing them among the processes of `accelerate launch`."""
     from pdiff.distributed import process_device
@@ -84,9 +91,16 @@ def score_into(
             model, device=own_device, overrides=overrides, threshold=threshold
         ).ignoring(*ignore)
         detector.runtime.limit_kernel_caches()
-        name, started = model.resolve().name, time.monotonic()
+        started = time.monotonic()
         outcome = score_and_report(
-            detector, videos, out, labels=labels, model_name=name, report=report, maps=maps
+            detector,
+            videos,
+            out,
+            labels=labels,
+            model_name=_name_of(model),
+            report=report,
+            maps=maps,
+            passed_over=passed_over,
         )
     if outcome.is_main and detector.threshold is None:
         logger.warning(
@@ -97,6 +111,11 @@ def score_into(
         rate = outcome.frames / (time.monotonic() - started)
         logger.info(f"Scored {outcome.frames:,} frames at {rate:,.1f} a second.")
     return outcome
+
+
+def _name_of(model: Path) -> str:
+    """Most model folders are called `model`, so the one above says more."""
+    return "/".join(model.resolve().parts[1:][-2:])
 
 
 def evaluate(
@@ -150,7 +169,9 @@ def evaluate(
     from pdiff.evaluation.truth import GroundTruth
     from pdiff.files import locked
     from pdiff.manifest import require_replaceable
+    from pdiff.report.summary import describe_coverage
     from pdiff.results import SCORES, evaluation_files
+    from pdiff.video.listing import describe_passed_over
 
     find_protocol(protocol)
     truth = GroundTruth(labels, data, masks=masks, tracks=tracks, fps=fps)
@@ -171,6 +192,7 @@ def evaluate(
                 ignore=ignore or (),
                 report=report,
                 labels=flags,
+                passed_over=truth.passed_over,
             )
             if not outcome.is_main:
                 return  # The main process gives the exit status, once it has written everything.
@@ -179,6 +201,10 @@ def evaluate(
             scores or out / SCORES, truth, protocol, out=out, allow_gaps=allow_gaps
         )
         print(summarise(metrics))
+        if outcome:
+            print("Footage    " + f"\n{'':<11}".join(describe_coverage(outcome)))
+        elif truth.passed_over:
+            print(f"Footage    {describe_passed_over(truth.passed_over)}")
         print(f"Written    metrics.json, roc.png and timelines.png in {out}")
         if outcome and outcome.page:
             from pdiff.report.page import show_metrics

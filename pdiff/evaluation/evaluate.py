@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -101,12 +102,17 @@ class Evaluator:
         timelines = self.labels.timelines
         times = {name: line.times for name, line in timelines.items() if line.times is not None}
         names = VideoNames(self._anomalous)
-        by_video: dict[str, list[Event]] = {}
         with blaming(file):
             if len(times) < len(timelines):
                 raise LabelError("judging events needs a time column in the scores, or --fps.")
+            by_video: dict[str, list[Event]] = {}
             for event in events:
-                by_video.setdefault(names.require(event.video), []).append(event)
+                pieces = tuple(
+                    (names.require(name), first, last) for name, first, last in event.pieces
+                )
+                by_video.setdefault(names.require(event.video), []).append(
+                    replace(event, pieces=pieces)
+                )
             return event_metrics(by_video, self._anomalous, times)
 
     def write(self, metrics: dict[str, Any], out: Path) -> None:

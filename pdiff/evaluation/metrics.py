@@ -1,6 +1,7 @@
 """Metrics of frames, regions and events, with bootstrap intervals over videos."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from pdiff.errors import LabelError
 from pdiff.labels.annotations import runs_of
+from pdiff.labels.incidents import caught_by
 from pdiff.labels.regions import overlap
 from pdiff.results import Event
 
@@ -18,7 +20,6 @@ _MIN_IOU = 0.1
 _REGIONS_PER_FOUND = 10  # A track is found once one region in ten is.
 
 # In seconds, with a millisecond to spare for rounded times.
-_MAX_LEAD = 5.001  # How long an event may run on normal footage, and still catch what follows.
 _LABEL_MARGIN = 1.001  # Frames this near to an incident don't count as normal.
 
 _MAX_RESAMPLES = 1000
@@ -191,46 +192,48 @@ def event_metrics(
 
     Events may overlap. Those that are camera faults are left out.
     """
-    raised = labelled = false_alarms = 0
+    incidents = {name: runs_of(anomalous) for name, anomalous in labels.items()}
+    inside = {name: np.zeros_like(anomalous) for name, anomalous in labels.items()}
+    alarms = [
+        replace(event, video=name)
+        for name in labels
+        for event in events.get(name, ())
+        if event.kind == "anomaly"
+    ]
+    false_alarms = 0
+    delay_of: dict[tuple[str, int], float] = {}  # By the incident's video and first frame.
+    for event in alarms:
+        for name, first, last in event.parts:
+            if not 0 <= first <= last < len(labels[name]):
+                raise LabelError(
+                    f"'{name}' has {len(labels[name]):,} frames, but an event runs from frame "
+                    f"{first} to {last}."
+                )
+            inside[name][first : last + 1] = True
+        caught = caught_by(event, incidents, times)
+        if not caught:
+            false_alarms += 1
+        for incident, delay in caught.items():
+            delay_of[incident] = min(delay, delay_of.get(incident, delay))
+    delays = list(delay_of.values())
+    labelled = sum(map(len, incidents.values()))
+
     normal_seconds = 0.0
-    delays: list[float] = []
     on_anomalous, on_normal = [], []
     for name, anomalous in labels.items():
         time = times[name]
-        incidents = list(runs_of(anomalous))
-        alarms = [event for event in events.get(name, ()) if event.kind == "anomaly"]
-        raised += len(alarms)
-        labelled += len(incidents)
-
-        inside = np.zeros_like(anomalous)
-        delay_of: dict[int, float] = {}  # By the incident's first frame.
-        for event in alarms:
-            if not 0 <= event.first_frame <= event.last_frame < len(anomalous):
-                raise LabelError(
-                    f"'{name}' has {len(anomalous):,} frames, but an event runs from frame "
-                    f"{event.first_frame} to {event.last_frame}."
-                )
-            inside[event.first_frame : event.last_frame + 1] = True
-            caught = _caught_by(event, incidents, time)
-            if not caught:
-                false_alarms += 1
-            for first in caught:
-                delay = max(time[event.first_frame] - time[first], 0)
-                delay_of[first] = min(delay, delay_of.get(first, delay))
-        delays += delay_of.values()
-
         near = anomalous.copy()
-        for first, last in incidents:
+        for first, last in incidents[name]:
             start = time.searchsorted(time[first] - _LABEL_MARGIN)
             stop = time.searchsorted(time[last] + _LABEL_MARGIN)
             near[start:stop] = True
-        on_anomalous.append(inside[anomalous])
-        on_normal.append(inside[~near])
+        on_anomalous.append(inside[name][anomalous])
+        on_normal.append(inside[name][~near])
         # Frames times their usual length, so that a pause in the recording adds no footage.
         if len(time) > 1:
             normal_seconds += float((~anomalous).sum() * np.median(np.diff(time)))
     return {
-        "raised": raised,
+        "raised": len(alarms),
         "labelled": labelled,
         "caught": len(delays),
         "caught_share": len(delays) / labelled if labelled else None,
@@ -242,24 +245,6 @@ def event_metrics(
         "anomalous_frames_inside": _share(on_anomalous),
         "normal_frames_inside": _share(on_normal),
     }
-
-
-def _caught_by(event: Event, incidents: Sequence[tuple[int, int]], time: np.ndarray) -> list[int]:
-    """The first frames of the incidents that an event overlaps before it goes stale.
-
-    It is stale once it has run on normal footage for `_MAX_LEAD` on end. An alarm that never
-    stops would otherwise catch everything.
-    """
-    caught = []
-    normal_since = time[event.first_frame]
-    for first, last in incidents:
-        if last < event.first_frame:
-            continue
-        if first > event.last_frame or time[first] - normal_since > _MAX_LEAD:
-            break
-        caught.append(first)
-        normal_since = time[last]
-    return caught
 
 
 def _share(flags: list[np.ndarray]) -> float | None:

@@ -1,5 +1,6 @@
 """Pictures of an evaluation."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -35,7 +36,10 @@ def plot_timelines(
         heights = {name: (scores[name] - low) / (high - low or 1) for name in shown}
         title = f"Scores from {low:.3g} to {high:.3g}. Labelled anomalies are shaded."
         figure = _page(heights, labels, title)
-        figure.savefig(folder / file, dpi=90, pil_kwargs={"compress_level": 1})
+        with warnings.catch_warnings():
+            # matplotlib's own font lacks some scripts, and it would warn of every letter.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure.savefig(folder / file, dpi=90, pil_kwargs={"compress_level": 1})
 
 
 def _page(

@@ -13,7 +13,7 @@ from pdiff.labels.formats import read_labels
 from pdiff.labels.matching import VideoNames, some
 from pdiff.labels.regions import read_tracks, tracks_from_masks
 from pdiff.results import VideoScores
-from pdiff.video.datasets import dataset_around, find_videos
+from pdiff.video.datasets import dataset_around, find_footage
 from pdiff.video.listing import absolute, natural_key
 from pdiff.video.source import Video
 
@@ -62,7 +62,7 @@ class GroundTruth:
         for path in (masks, tracks):
             if path and not path.exists():
                 raise LabelError(f"{path} does not exist.")
-        self.videos = find_videos(data, split="test", fps=fps) if data else []
+        self.videos, self.passed_over = find_footage(data or [], split="test", fps=fps)
         dataset = dataset_around(data) if data else None
         found = None
         if labels:

@@ -10,11 +10,13 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
-from pdiff.inference.events import Change
 from pdiff.inference.stream import FrameScore
 from pdiff.video.frames import Frame
 from pdiff.video.preprocess import Picture
-from pdiff.video.reader import FrameReader
+from pdiff.video.source import Video
+
+_UNSAFE_IN_A_FILE_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
+_LONGEST_STEM = 251  # Bytes, which with ".npz" is what file systems allow.
 
 
 class Recorder:
@@ -26,18 +28,11 @@ class Recorder:
     def add(self, result: FrameScore) -> None:
         """Each frame's result, in order."""
 
-    def note(self, change: Change) -> None:
-        """An event's start or end. A start comes before the result that raised it."""
-
-    def close(self, problems: list[str]) -> None:
+    def close(self) -> None:
         """The video is over, or has failed."""
 
 
-MakeRecorder = Callable[[FrameReader], Recorder]
-
-
-_UNSAFE_IN_A_FILE_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
-_LONGEST_STEM = 251  # Bytes, which with ".npz" is what file systems allow.
+MakeRecorder = Callable[[Video], Recorder]
 
 
 def heat_path(folder: Path, video: str) -> Path:
@@ -51,9 +46,9 @@ def heat_path(folder: Path, video: str) -> Path:
 class HeatWriter(Recorder):
     """Adds maps one at a time, under their frame's number. `numpy.load` opens the result."""
 
-    def __init__(self, folder: Path, reader: FrameReader) -> None:
+    def __init__(self, folder: Path, video: Video) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        path = heat_path(folder, reader.video.name)
+        path = heat_path(folder, video.name)
         self._file = ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1)
 
     def add(self, result: FrameScore) -> None:
@@ -62,5 +57,5 @@ class HeatWriter(Recorder):
             np.save(buffer, result.heat)
             self._file.writestr(f"{result.frame}.npy", buffer.getvalue())
 
-    def close(self, problems: list[str]) -> None:
+    def close(self) -> None:
         self._file.close()

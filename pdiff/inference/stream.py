@@ -6,7 +6,8 @@ frames that they look ahead to are in, and tracks events.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import cv2
@@ -164,7 +165,7 @@ class Stream:
         self.add(frames)
         return score_together([self])[0]
 
-    def run(self, frames: Iterable[Frame]) -> Iterator[FrameScore]:
+    def run(self, frames: Iterable[Frame]) -> Generator[FrameScore, None, None]:
         """Score frames to their end, while another thread reads them. That one starts at once."""
         return self.replay(self.measure(frames))
 
@@ -173,14 +174,15 @@ class Stream:
         ready = prefetched(batches(frames, self.runtime.batch), _BATCHES_AHEAD)
 
         def measured() -> Iterator[Measured]:
-            for batch in ready:
-                self.add(batch)
-                self._queued = []
-                yield _measure({self: batch})[0]
+            with closing(ready):
+                for batch in ready:
+                    self.add(batch)
+                    self._queued = []
+                    yield _measure({self: batch})[0]
 
         return measured()
 
-    def replay(self, measured: Iterable[Measured]) -> Iterator[FrameScore]:
+    def replay(self, measured: Iterable[Measured]) -> Generator[FrameScore, None, None]:
         """The second step, to the end of the footage."""
         for batch in measured:
             yield from self._finish(batch)
@@ -196,6 +198,11 @@ class Stream:
         """End the events that are open. The stream can go on afterwards."""
         changes = self._tracker.close(reason) if self._tracker else []
         return self._note(changes + self._views.close(reason))
+
+    def ignored_pixels(self, camera: int) -> np.ndarray:
+        """(H, W): the working pixels that the scene or the user leaves out of a camera's scores."""
+        ignored = ~self._scene.watched[camera].cpu().numpy()
+        return ignored | self._ignored.mask(self.size) if self._ignored else ignored
 
     def _take(self, most: int) -> list[Frame]:
         """The next queued batch, of at most so many working frames."""
@@ -253,9 +260,7 @@ class Stream:
         """(H, W): 1 where a frame's pixels count towards the score. None if all do."""
         key = (step.camera, step.shift)
         if key not in self._masks:
-            watched = self._scene.watched[step.camera].cpu().numpy().copy()
-            if self._ignored:
-                watched &= ~self._ignored.mask(self.size)
+            watched = ~self.ignored_pixels(step.camera)
             if any(step.shift):
                 shown = _shifted(np.ones(watched.shape, np.float32), -np.array(step.shift)) == 1
                 watched &= cv2.erode(shown.astype(np.uint8), None, iterations=_BORDER) > 0  # type: ignore[call-overload]

@@ -5,12 +5,13 @@ from typing import Literal, NamedTuple
 from pdiff.video.frames import Frame
 from pdiff.video.source import span
 
-Cause = Literal["lost", "gap", "warm-up"]
+Cause = Literal["lost", "gap", "warm-up", "failed"]
 
-_EXPLANATIONS = {
+EXPLANATIONS = {
     "lost": "damaged or missing",
     "gap": "nothing was recorded",
     "warm-up": "the model's history is filling",
+    "failed": "unreadable, or unsuited to the model",
 }
 
 
@@ -28,7 +29,7 @@ class Unscored(NamedTuple):
         where = f"{self.video}, {self.start:.1f} s to {self.end:.1f} s"
         if self.first_frame is not None and self.last_frame is not None:
             where += f" ({span(self.first_frame, self.last_frame)})"
-        return f"{where}: {_EXPLANATIONS[self.cause]}."
+        return f"{where}: {EXPLANATIONS[self.cause]}."
 
 
 class Coverage:

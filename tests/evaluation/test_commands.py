@@ -1,13 +1,13 @@
 """`pdiff eval` and `pdiff data check`."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
 from pdiff import LabelError, PdiffError
 from pdiff.cli import app
+from pdiff.report.summary import Outcome, VideoSummary
 from pdiff.results import Event, ScoresWriter, write_events
 from videos import numbered_frames, write_frames, write_video
 
@@ -67,7 +67,7 @@ def test_labels_and_protocol_are_checked_before_the_model_is_loaded(tmp_path):
 def test_damaged_footage_is_evaluated_and_still_fails_the_run(tmp_path, monkeypatch):
     def score_into(model, videos, out, **_):
         write_scores(out / "scores.csv", {video.name: 30 for video in videos}, empty=(9,))
-        return SimpleNamespace(ok=False, is_main=True, page=None)
+        return Outcome(videos=[VideoSummary(video, failed=True) for video in videos])
 
     monkeypatch.setattr("pdiff.cli.score.score_into", score_into)
     assert run("eval model --data test --labels labels.csv --out out").exit_code == 1

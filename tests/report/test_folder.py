@@ -16,7 +16,7 @@ from pdiff.results import read_events, read_scores
 from pdiff.scoring import score_videos
 from videos import write_frames
 
-RESULTS = {"scores.csv", "regions.csv", "events.json", ".manifest.json"}
+RESULTS = {"scores.csv", "regions.csv", "events.json", "coverage.json", ".manifest.json"}
 
 
 def is_content(path):
@@ -54,7 +54,6 @@ MISTAKES = {
     "the model's footage is": lambda to: record(to / "a.mp4", (f[:, :144] for f in film([], 2))),
     "--fps": lambda to: write_frames(to / "frames", film([], 1)),
     "too short": lambda to: record(to / "blink.mp4", film([], 0.3)),
-    "under half of": lambda to: record(to / "slow.mp4", film([], 8, fps=4.5), fps=4.5),
 }
 
 
@@ -105,7 +104,7 @@ def test_a_stopped_job_says_that_it_is_incomplete(detector, incident_video, tmp_
     videos = pdiff.find_videos(incident_video, split="test")
     with pytest.raises(KeyboardInterrupt):
         score_videos(detector, videos, tmp_path, [lambda _: Impatient()])
-    assert "Stopped after 40 frames" in capsys.readouterr().err
+    assert f"Stopped after {40 - detector.recipe.footage.history} frames" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("has_manifest", [True, False], ids=["today's", "the first release's"])
@@ -118,6 +117,7 @@ def test_scoring_again_replaces_only_what_pdiff_wrote(
         mine[out / "roc.png"] = b"with my notes on it"
     else:
         (out / ".manifest.json").unlink()
+        (out / "coverage.json").unlink()
     for path, content in mine.items():
         path.write_bytes(content)
     pdiff.score_and_report(detector, [pdiff.Video("other", incident_video)], out, report=False)

@@ -1,17 +1,27 @@
 import json
+import re
 import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
+from threading import Thread
 
+import av
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 import pdiff
 from commands import run_pdiff
-from pdiff.video.reader import source_pictures
+from pdiff.demo.scene import Actor, film, record, walkers
+from pdiff.results import read_events
 from videos import write_frames
 
-MARKUP = "<img src=x onerror=alert(1)>"
+NAME = "<img src=x onerror=alert(1)> 2024-05-01_13-05-00"
+LONG_NAME = "NVR_channel_01_main_stream_north_gate_exported_frames"
+DESKTOP, PHONE = {"width": 1400, "height": 860}, {"width": 390, "height": 800}
+LOCAL = ("file:", "data:", "blob:", "http://127.0.0.1:")
 
 
 def files_in(folder):
@@ -33,40 +43,71 @@ def test_scoring_again_leaves_nothing_stale_and_takes_nothing_else(
     (out / "report_files/notes.txt").touch()
 
     assert pdiff.score_and_report(detector, videos, out, report=False).page is None
-    results = {"scores.csv", "regions.csv", "events.json"}
+    results = {"scores.csv", "regions.csv", "events.json", "coverage.json"}
     assert files_in(out) == results | {"maps/mine.npz", "report_files/notes.txt"}
 
 
 @pytest.fixture(scope="module")
-def evaluated(fast_model, incident_video, tmp_path_factory):
-    """The results for a file with a hostile name and a folder of frames, moved elsewhere."""
+def evaluated(fast_model, tmp_path_factory):
+    """The results for a dated file with a hostile name and two folders of frames, moved elsewhere.
+
+    Vans pass from 2 s to 4 s and from 6 s to 8 s. Only the first is labelled, and so is a calm
+    stretch of one folder. The other folder has lost frames.
+    """
     folder = tmp_path_factory.mktemp("report")
-    pictures = [p for *_, p in source_pictures(pdiff.Video("", incident_video))]
-    write_frames(folder / "test/frames #1", [p[:143, :255] for p in pictures[:30]])
-    shutil.copy(incident_video, folder / f"test/{MARKUP}.mp4")
-    (folder / "labels.csv").write_text(f"video,start,end\n{MARKUP},4,6\n")
+    van = {"x": 0, "y": 90, "speed": 70, "size": (44, 26), "colour": (200, 30, 30)}
+    vans = [Actor(start, **van, is_person=False, leaves=start + 2) for start in (2, 6)]
+    record(folder / f"test/{NAME}.mp4", film([*walkers(10, seed=9), *vans], 10))
+    calm = [cv2.resize(picture, (255, 143)) for picture in film(walkers(3, seed=9), 3)]
+    write_frames(folder / f"test/{LONG_NAME} #1", calm)
+    (write_frames(folder / f"test/{LONG_NAME} #2", calm) / "015.png").write_text("junk")
+    (folder / "test/notes.txt").touch()
+    (folder / "labels.csv").write_text(f"video,start,end\n{NAME},2,4\n{LONG_NAME} #1,1,2\n")
     options = "--data", "test", "--labels", "labels.csv", "--fps", 10, "--out", "out"
-    assert "report.html" in run_pdiff("eval", fast_model, *options, cwd=folder).stdout
+    done = run_pdiff("eval", fast_model, *options, "--ignore", "0,0,128,18", cwd=folder, ok=False)
+    assert "report.html" in done.stdout
     shutil.rmtree(folder / "test")
     return (folder / "out").rename(folder / "moved 100%")
 
 
-@pytest.fixture
-def page(evaluated):
+@pytest.fixture(scope="module")
+def events(evaluated):
+    return read_events(evaluated / "events.json")
+
+
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
-    complaints = []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1400, "height": 860}, offline=True)
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def open_page(browser, evaluated):
+    complaints, pages = [], []
+
+    def open_page(address=None, **options):
+        page = browser.new_page(**{"viewport": DESKTOP, "offline": address is None} | options)
+        pages.append(page)
         for trouble in ("console", "pageerror", "dialog"):
             page.on(trouble, complaints.append)
-        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or complaints.append(r))
-        page.goto((evaluated / "report.html").as_uri())
-        yield page
+        page.on("request", lambda r: r.url.startswith(LOCAL) or complaints.append(r))
+        page.set_default_timeout(20_000)
+        page.goto(address or (evaluated / "report.html").as_uri())
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
     assert not complaints
+
+
+@pytest.fixture
+def page(open_page):
+    return open_page()
 
 
 def settled_time(page):
@@ -78,36 +119,148 @@ def screen(page):
     return np.asarray(Image.open(BytesIO(page.locator("#screen").screenshot())), int)[..., :3]
 
 
+def is_box(pixels):
+    return abs(np.asarray(pixels, int) - (255, 69, 87)).max(2) < 25
+
+
+def row(page, text):
+    return page.locator("#events .row", has_text=text)
+
+
+def peak_time(event):
+    return pytest.approx(event.peak_frame / 10, abs=0.05)
+
+
 @pytest.mark.slow
-def test_the_page_plays_seeks_and_shows_names_as_text(page, evaluated):
-    assert page.inner_text("#name") == MARKUP
+def test_the_page_plays_seeks_and_shows_names_as_text(page, evaluated, events):
+    assert page.inner_text("#name") == NAME
     assert page.locator("img[src=x]").count() == 0
     auc = json.loads((evaluated / "metrics.json").read_text())["micro_auc"]
     assert f"{auc:.1%}" in page.inner_text("#figures")
     page.wait_for_function("document.querySelector('.thumbnail img').naturalWidth > 0")
 
-    width = page.locator("#timeline").bounding_box()["width"]
-    page.click("#timeline", position={"x": 0.2 * width, "y": 50})
+    page.click("#timeline", position={"x": page.evaluate("timeline.x(2)"), "y": 50})
     assert settled_time(page) == pytest.approx(2, abs=0.05)
+    assert "13:05:0" in page.inner_text("#clock")
 
-    page.click("#videos .row:has-text('frames #1')")
+    page.click("#videos .row:has-text('#1')")
     assert settled_time(page) == 0
     page.click("#play")
     page.wait_for_function("video.currentTime > 0.5")
 
     page.click("#events .row")
-    strongest = max(json.loads((evaluated / "events.json").read_text()), key=lambda e: e["peak"])
-    assert settled_time(page) == pytest.approx(strongest["peak_frame"] / 10, abs=0.05)
+    assert settled_time(page) == peak_time(max(events, key=lambda event: event.peak))
+    assert page.inner_text("#reading") == f"Score {page.inner_text('#events .peak')}"
+    assert "1 May 2024, 13:05:0" in page.inner_text("#events .row")
 
 
 @pytest.mark.slow
-def test_heat_lies_over_the_event_and_can_be_switched_off(page, evaluated):
+def test_heat_lies_over_the_event_and_can_be_switched_off(page, events):
     settled_time(page)
     page.uncheck("#heat")
     plain = screen(page)
     page.check("#heat")
     rows, columns = np.nonzero(abs(screen(page) - plain).max(2) > 40)
     assert 0 < len(rows) < plain[..., 0].size / 4
-    strongest = max(json.loads((evaluated / "events.json").read_text()), key=lambda e: e["peak"])
-    left, _, right, _ = np.multiply(strongest["box"], plain.shape[1] / 256)
+    strongest = max(events, key=lambda event: event.peak)
+    left, _, right, _ = np.multiply(strongest.box, plain.shape[1] / 256)
     assert columns.min() < (left + right) / 2 < columns.max()
+
+
+@pytest.mark.slow
+def test_the_address_names_the_event_and_a_plain_server_seeks(open_page, evaluated, events):
+    handler = partial(SimpleHTTPRequestHandler, directory=evaluated)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        page = open_page(f"http://127.0.0.1:{server.server_port}/report.html")
+        for text, event in zip(["Labelled anomaly$", "False alarm"], events, strict=True):
+            row(page, re.compile(text)).click()
+            assert settled_time(open_page(page.url)) == peak_time(event)
+        server.shutdown()
+
+
+@pytest.mark.slow
+def test_an_event_plays_from_before_its_start_and_box_and_highlight_follow(page, events):
+    first = events[0]
+    row(page, re.compile("Labelled anomaly$")).click()
+    settled_time(page)
+    page.keyboard.press("Space")
+    page.wait_for_function(
+        "row => row.ariaCurrent == 'true'", arg=row(page, "False").element_handle()
+    )
+    assert first.start - 2 < page.evaluate("video.played.start(0)") < first.start
+    page.keyboard.press("Space")
+    page.wait_for_function("video.paused")
+
+    centres = []
+    for time in (first.start + 0.4, first.start + 1.4):
+        page.evaluate(f"seek({time})")
+        settled_time(page)
+        centres.append(np.nonzero(is_box(screen(page)))[1].mean() / screen(page).shape[1])
+    assert centres[1] - centres[0] == pytest.approx(70 / 256, abs=0.1), "the van's speed"
+
+
+@pytest.mark.slow
+def test_an_event_can_be_passed_on_as_a_marked_picture_and_a_clip(page, evaluated, events):
+    row(page, "False alarm").click()
+    picture = Image.open(evaluated / page.get_attribute("#picture", "href"))
+    rows, columns = np.nonzero(is_box(picture))
+    drawn = np.array([columns.min(), rows.min(), columns.max(), rows.max()]) * 256 / picture.width
+    assert drawn == pytest.approx(events[1].box, abs=3)
+    with av.open(evaluated / page.get_attribute("#clip", "href")) as clip:
+        frames = [frame.to_ndarray(format="rgb24") for frame in clip.decode(video=0)]
+    assert {frame.shape for frame in frames} == {(144, 256, 3)}
+    assert len(frames) > events[1].last_frame - events[1].first_frame + 20
+
+
+@pytest.mark.slow
+def test_misses_and_false_alarms_are_listed_and_the_keys_reach_them(page):
+    for kind, text in (("missed", "#1"), ("false", "False alarm")):
+        page.select_option("#show", kind)
+        assert [text in shown for shown in page.locator("#events .row").all_inner_texts()] == [True]
+    page.select_option("#show", "all")
+    for key in "nn":
+        page.keyboard.press(key)
+    assert "raised no event" in page.inner_text("#chosen")
+    assert settled_time(page) == pytest.approx(1.5, abs=0.05)
+    page.keyboard.press("p")
+    assert page.inner_text("#name") == NAME
+    page.focus("#videos .row:has-text('#2')")
+    page.keyboard.press("Space")
+    assert page.inner_text("#name").endswith("#2")
+
+
+@pytest.mark.slow
+def test_the_page_says_what_was_not_checked(page):
+    assert "notes.txt" in page.text_content("#left-out")
+    page.click("#videos .row:has-text('Partly checked')")
+    assert "of 3\u00a0s was not checked" in page.inner_text("#problems")
+    assert re.search(r"6\.\d% of the picture is ignored", page.inner_text("#problems"))
+    page.evaluate("seek(1.55)")
+    settled_time(page)
+    assert page.inner_text("#reading") == "Not checked: damaged or missing"
+    page.wait_for_function("player.ignored.complete")
+    hatched = screen(page)
+    page.evaluate("player.ignored = null, player.draw()")
+    _, columns = np.nonzero(abs(screen(page) - hatched).max(2) > 20)
+    assert columns.max() / hatched.shape[1] == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.slow
+def test_on_a_phone_the_player_comes_into_view_and_scrolling_never_seeks(open_page):
+    page = open_page(viewport=PHONE, has_touch=True)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    is_whole = "names => names.every(name => name.scrollWidth <= name.clientWidth)"
+    assert page.eval_on_selector_all("#videos b", is_whole)
+    row(page, "Missed").tap()
+    stage = page.locator("#stage").bounding_box()
+    assert 0 <= stage["y"] <= PHONE["height"] - stage["height"]
+
+    time, scrolled = settled_time(page), page.evaluate("scrollY")
+    x, y = 90, page.locator("#timeline").bounding_box()["y"] + 60
+    touch = partial(page.context.new_cdp_session(page).send, "Input.dispatchTouchEvent")
+    for kind, up in (("touchStart", 0), *(("touchMove", 20 * step) for step in range(1, 6))):
+        touch({"type": kind, "touchPoints": [{"x": x, "y": y - up}]})
+    touch({"type": "touchEnd", "touchPoints": []})
+    page.wait_for_function(f"scrollY > {scrolled}")
+    assert settled_time(page) == time

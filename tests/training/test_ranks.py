@@ -57,13 +57,16 @@ def test_ranks_score_and_evaluate_as_one_process_does(normal_footage, incident_v
     shutil.copytree(normal_footage, footage)
     shutil.copy(incident_video, footage / "day2.mp4")
     labels.write_text("video,start,end\nday2,4,6\n")
+    # A recorder's pieces, which an even split of the files would part.
+    for day, second in ((0, 0), (1, 4)):
+        shutil.copy(footage / f"day{day}.mp4", footage / f"day1_2024-05-01_13-05-0{second}.mp4")
     three = ["eval", model, "--data", footage, "--labels", labels, "--no-report"]
     for name, arguments in (("three", three), ("single", ["score", model, incident_video])):
         one, two = tmp_path / f"{name}-one", tmp_path / f"{name}-two"
         run_pdiff(*arguments, "--out", one, env=environment())
         launch("-m", "pdiff", *arguments, "--out", two)
         assert sorted(p.name for p in two.iterdir()) == sorted(p.name for p in one.iterdir())
-        for file in ("scores.csv", "regions.csv", "events.json"):
+        for file in ("scores.csv", "regions.csv", "events.json", "coverage.json"):
             assert (two / file).read_bytes() == (one / file).read_bytes()
     one, two = (json.loads(p.read_text()) for p in tmp_path.glob("three-*/metrics.json"))
     assert one["micro_auc"] == two["micro_auc"]

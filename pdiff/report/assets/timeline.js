@@ -3,21 +3,32 @@
 class Timeline {
   static AXIS = 20;
   static LANE = 9;
+  static GUTTER = 34;
+  static SLACK = 20;
   static TICKS = [0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400];
 
   constructor(seek) {
     this.box = byId("timeline");
-    this.box.onpointerdown = this.box.onpointermove = (pointer) => {
-      const time = this.timeAt(pointer);
-      if (pointer.buttons) seek(time);
-      this.showTip(time);
+    // A finger may have come to scroll, so it seeks only once it lifts or moves sideways.
+    this.box.onpointerdown = (pointer) => {
+      this.pressedAt = pointer.clientX;
+      if (pointer.pointerType !== "touch") seek(this.timeAt(pointer));
     };
+    this.box.onpointermove = (pointer) => {
+      const isTouch = pointer.pointerType === "touch";
+      if (isTouch && Math.abs(pointer.clientX - this.pressedAt) < Timeline.SLACK) return;
+      if (pointer.buttons) seek(this.timeAt(pointer));
+      this.showTip(this.timeAt(pointer));
+    };
+    this.box.onpointerup = (pointer) => pointer.pointerType === "touch" && seek(this.timeAt(pointer));
     this.box.onpointerleave = () => (byId("tip").hidden = true);
     this.box.onwheel = (wheel) => {
+      const isSideways = Math.abs(wheel.deltaX) > Math.abs(wheel.deltaY);
+      const pageScrolls = document.documentElement.scrollHeight > innerHeight;
+      if (pageScrolls && !isSideways && !wheel.ctrlKey) return;
       wheel.preventDefault();
-      if (Math.abs(wheel.deltaX) > Math.abs(wheel.deltaY)) {
-        this.view(this.from + (wheel.deltaX / this.box.clientWidth) * this.span, this.span);
-      } else this.zoom(wheel.deltaY > 0 ? 1.3 : 1 / 1.3, this.timeAt(wheel));
+      if (isSideways) this.view(this.from + (wheel.deltaX / this.width) * this.span, this.span);
+      else this.zoom(wheel.deltaY > 0 ? 1.3 : 1 / 1.3, this.timeAt(wheel));
     };
     byId("zoom-in").onclick = () => this.zoom(1 / 3, this.now);
     byId("zoom-out").onclick = () => this.zoom(3, this.now);
@@ -51,15 +62,16 @@ class Timeline {
     this.now = time;
     if (left) this.view(time - this.span / 10, this.span);
     byId("playhead").style.left = `${this.x(time)}px`;
+    byId("playhead").hidden = time < this.from;
   }
 
   x(time) {
-    return ((time - this.from) / this.span) * this.width;
+    return Timeline.GUTTER + ((time - this.from) / this.span) * (this.width - Timeline.GUTTER);
   }
 
   timeAt(pointer) {
-    const share = (pointer.clientX - this.box.getBoundingClientRect().left) / this.width;
-    return this.from + clamp(share, 0, 1) * this.span;
+    const x = pointer.clientX - this.box.getBoundingClientRect().left - Timeline.GUTTER;
+    return this.from + clamp(x / (this.width - Timeline.GUTTER), 0, 1) * this.span;
   }
 
   /** The last point at or before a time. */
@@ -74,8 +86,10 @@ class Timeline {
   }
 
   reading(time) {
+    const span = this.video.unscored.find(({ start, end }) => start <= time && time < end);
     const score = this.scores[this.indexAt(time)];
-    return score == null ? "No score" : `Score ${figure(score)}`;
+    if (span) return `Not checked: ${span.why}`;
+    return score == null ? "" : `Score ${figure(score)}`;
   }
 
   showTip(time) {
@@ -85,6 +99,7 @@ class Timeline {
   }
 
   draw() {
+    if (!this.video) return;
     this.width = this.box.clientWidth;
     const height = this.box.clientHeight, floor = height - Timeline.AXIS;
     const pen = surface(byId("chart"), this.width, height);
@@ -95,16 +110,43 @@ class Timeline {
 
     this.drawAxis(pen, floor);
     pen.fillStyle = colour("label");
-    for (const [start, end] of this.video.labels) band(start, end, floor - 6, 5);
-    Object.assign(pen, { fillStyle: colour("event"), globalAlpha: 0.13 });
-    for (const event of this.video.events) band(event.start, event.end, 0, plot);
-    pen.globalAlpha = 1;
+    for (const { start, end } of this.video.labels) band(start, end, floor - 6, 5);
+    pen.fillStyle = hatching(pen);
+    for (const { start, end } of this.video.unscored) band(start, end, 0, plot);
+    for (const { event, start, end } of this.video.parts) {
+      if (event.kind === "missed") continue;
+      // Events that overlap darken each other.
+      Object.assign(pen, { fillStyle: colour(isFault(event) ? "fault" : "event"), globalAlpha: 0.13 });
+      band(start, end, 0, plot);
+      pen.globalAlpha = 1;
+      band(start, end, isFault(event) ? 3 : 0, 3);
+    }
     this.drawScores(pen, y);
     if (report.threshold != null) {
       Object.assign(pen, { strokeStyle: colour("event"), lineWidth: 1 }).setLineDash([5, 4]);
       pen.stroke(new Path2D(`M0 ${Math.round(y(report.threshold)) + 0.5}h${this.width}`));
     }
+    this.drawScale(pen, y, plot);
     this.follow(this.now);
+  }
+
+  /** The threshold, then round scores wherever there is room. */
+  drawScale(pen, y, bottom) {
+    pen.clearRect(0, 0, Timeline.GUTTER, this.box.clientHeight);
+    const known = this.scores.filter((score) => score != null);
+    const ends = known.length ? [known.reduce((a, b) => Math.max(a, b)), known.reduce((a, b) => Math.min(a, b))] : [];
+    const power = 10 ** Math.floor(Math.log10(Math.abs(ends[0]) || 1));
+    const round = [0, ...[5, 2, 1, 0.5, 0.2, 0.1, 0.05].map((factor) => Number((factor * power).toPrecision(1)))];
+    const marks = report.threshold > 0 ? [report.threshold, ...round] : ends;
+    const taken = [];
+    Object.assign(pen, { textAlign: "right", textBaseline: "middle" });
+    for (const score of marks) {
+      const at = y(score);
+      if (!(at >= 5 && at <= bottom) || taken.some((other) => Math.abs(other - at) < 18)) continue;
+      taken.push(at);
+      pen.fillStyle = colour(score === report.threshold ? "event" : "quiet");
+      pen.fillText(round.includes(score) ? score : figure(score), Timeline.GUTTER - 5, at, Timeline.GUTTER - 6);
+    }
   }
 
   drawAxis(pen, floor) {
@@ -141,6 +183,12 @@ class Timeline {
     }
     Object.assign(pen, { strokeStyle: colour("score"), lineWidth: 1.6, lineJoin: "round" }).stroke();
   }
+}
+
+function hatching(pen) {
+  const tile = element("canvas", { width: 6, height: 6 });
+  Object.assign(tile.getContext("2d"), { strokeStyle: "#a9b3c2" }).stroke(new Path2D("M0 6L6 0"));
+  return pen.createPattern(tile, "repeat");
 }
 
 /** From score to height. It turns logarithmic above the threshold, or one peak would flatten the rest. */
