@@ -30,21 +30,26 @@ def train(
     from pdiff.distributed import is_main_process
     from pdiff.recipes.load import load_recipe
 
-    resolved = load_recipe(recipe, sets or (), size)
+    if not resume:
+        load_recipe(recipe, sets or (), size)  # A mistake is reported before the slow imports.
     from pdiff.training import train as training
     from pdiff.training.trainer import Interrupted
 
     if dry_run:
-        result = training.dry_run(resolved, data, fps=fps, device=device)
+        result = training.dry_run(
+            load_recipe(recipe, sets or (), size), data, fps=fps, device=device
+        )
     elif out is None:
         raise PdiffError("Give the model folder to write with --out.")
     else:
         try:
             training.train(
-                resolved,
+                recipe,
                 data,
                 out,
                 seed=seed,
+                overrides=sets or (),
+                size=size,
                 fps=fps,
                 device=device,
                 resume=resume,

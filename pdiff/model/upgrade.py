@@ -12,6 +12,8 @@ from torch import Tensor
 
 from pdiff.core.postprocessing import PostProcessor
 
+RECIPES = {"fast": "fast/v1"}
+"""The shipped recipes that have changed since, and where each is kept as it was."""
 _RELEASE = 0.6
 
 

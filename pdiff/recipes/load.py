@@ -23,9 +23,18 @@ MAX_FILES = 32
 M = TypeVar("M", bound=BaseModel)
 
 
-def load_recipe(name: str | Path, overrides: Overrides = (), size: str | None = None) -> Recipe:
-    """Follow `extends:`, apply one of the `sizes:` and then the overrides, and validate."""
-    resolver = _Resolver(size)
+def load_recipe(
+    name: str | Path,
+    overrides: Overrides = (),
+    size: str | None = None,
+    *,
+    replacing: Mapping[str, str] | None = None,
+) -> Recipe:
+    """Follow `extends:`, apply one of the `sizes:` and then the overrides, and validate.
+
+    `replacing` has shipped recipes to read in place of others, wherever they are named.
+    """
+    resolver = _Resolver(size, replacing or {})
     document = resolver.resolve(recipe_path(name))
     if size is not None and size not in resolver.sizes:
         raise RecipeError(f"{name} has no size '{size}'. {suggest(size, resolver.sizes)}")
@@ -61,12 +70,14 @@ def _describe(fault: Mapping[str, Any], document: Document) -> str:
 class _Resolver:
     """Each file's size applies before the files that extend it, so their changes always win."""
 
-    def __init__(self, size: str | None) -> None:
+    def __init__(self, size: str | None, replacing: Mapping[str, str]) -> None:
         self.size = size
+        self._replacements = {recipe_path(old): recipe_path(new) for old, new in replacing.items()}
         self.sizes = {"full"}
         self._opened = 0
 
     def resolve(self, path: Path, descendants: tuple[Path, ...] = ()) -> Document:
+        path = self._replacements.get(path, path)
         if path.resolve() in descendants:
             raise RecipeError(f"{path} extends itself.")
         self._opened += 1

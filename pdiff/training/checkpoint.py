@@ -78,19 +78,7 @@ class Checkpoints:
         """The newest checkpoint's step, or 0. It must be from this very run."""
         if not (paths := checkpoints_in(self.out)):
             return 0
-        try:
-            with safe_open(paths[-1], "pt") as file:
-                metadata = file.metadata() or {}
-            version = int(metadata["format"])
-            step = int(metadata["step"])
-        except (SafetensorError, KeyError) as error:
-            raise _damaged(paths[-1], error) from error
-        if version > FORMAT:
-            raise ModelError(f"{paths[-1]} has format {version}. Upgrade pdiff to resume it.")
-        run = json.loads(metadata["run"])
-        # Read as a recipe, so that keys which have moved or been added since don't count.
-        seed = run["settings"].pop("seed")
-        run["settings"] = _settings(recipe_from(run["settings"]), seed)
+        step, run = _read_header(paths[-1])
         if changes := list(_differences(run, self._run)):
             listed = "".join(f"\n  {change}" for change in changes[:10])
             raise TrainingError(f"This is not the run that {paths[-1]} saved:{listed}")
@@ -117,6 +105,32 @@ def _checksum(state: dict[str, Tensor]) -> str:
         content = state[name].detach().cpu().contiguous().view(-1).view(torch.uint8)
         checksum = zlib.crc32(content.numpy().data, checksum)
     return str(checksum)
+
+
+def was_saved_with(out: Path, recipe: Recipe) -> bool:
+    """Whether a folder's newest checkpoint is from a run of this recipe."""
+    if not (paths := checkpoints_in(out)):
+        return False
+    saved = _read_header(paths[-1])[1]["settings"]
+    return bool(saved == _settings(recipe, saved["seed"]))
+
+
+def _read_header(path: Path) -> tuple[int, dict[str, Any]]:
+    """A checkpoint's step, and the settings and footage of its run."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        version = int(metadata["format"])
+        step = int(metadata["step"])
+    except (SafetensorError, KeyError) as error:
+        raise _damaged(path, error) from error
+    if version > FORMAT:
+        raise ModelError(f"{path} has format {version}. Upgrade pdiff to resume it.")
+    run = json.loads(metadata["run"])
+    # Read as a recipe, so that keys which have moved or been added since don't count.
+    seed = run["settings"].pop("seed")
+    run["settings"] = _settings(recipe_from(run["settings"]), seed)
+    return step, run
 
 
 def _settings(recipe: Recipe, seed: int) -> dict[str, Any]:

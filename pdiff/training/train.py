@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,11 +15,12 @@ from pdiff.files import locked
 from pdiff.inference.calibration import CalibrationClip, describe, fit_calibration
 from pdiff.inference.detector import Detector
 from pdiff.inference.runtime import Runtime
+from pdiff.model import upgrade
 from pdiff.model.io import METADATA, Calibration, ModelMetadata, require_vacant, save_model
 from pdiff.recipes.document import Overrides
 from pdiff.recipes.load import load_recipe
 from pdiff.recipes.schema import Recipe
-from pdiff.training.checkpoint import Checkpoints, checkpoints_in, last_good
+from pdiff.training.checkpoint import Checkpoints, checkpoints_in, last_good, was_saved_with
 from pdiff.training.data import calibration_runs
 from pdiff.training.estimate import FootageSize, estimate_time, preview
 from pdiff.training.prepare import Prepared, prepare
@@ -48,7 +49,7 @@ def train(
 ) -> Detector:
     """Learn the normal footage in `data`, save the model in the folder `out`, and return it."""
     if not isinstance(recipe, Recipe):
-        recipe = load_recipe(recipe, overrides, size)
+        recipe = _load(recipe, overrides, size, Path(out) if resume else None)
     elif overrides or size:
         raise RecipeError("Give overrides and size to load_recipe, or name the recipe here.")
     if seed < 0:
@@ -109,6 +110,18 @@ def dry_run(
     footage_size = FootageSize.of(videos, recipe.footage.fps)
     with _accelerator_for(recipe, device, Path()) as accelerator:
         return f"{recipe.to_yaml()}\n{preview(recipe, videos, footage_size, accelerator)}"
+
+
+def _load(
+    name: str | Path, overrides: Overrides, size: str | None, resuming: Path | None
+) -> Recipe:
+    """A run that an earlier release began goes on with the recipe as that release had it."""
+    if resuming:
+        with suppress(RecipeError):
+            earlier = load_recipe(name, overrides, size, replacing=upgrade.RECIPES)
+            if was_saved_with(resuming, earlier):
+                return earlier
+    return load_recipe(name, overrides, size)
 
 
 def _calibrate(prepared: Prepared, seed: int, accelerator: Accelerator) -> Calibration:
