@@ -112,16 +112,15 @@ class Clock(Generic[T]):
     def _evident_period(self) -> float | None:
         """The period, if the latest steps leave no doubt of it."""
         steps, period = self._steps, self._period
-        if abs(sum(steps)) > _PATIENCE:
-            return None  # So large a jump may be a bad stamp, which is worth the wait.
-        if period and _equal(steps[-1], period):
-            return period
-        if len(steps) < _STEADY:
-            return None
         latest = steps[-_STEADY:]
-        if min(latest) >= _CROWDED and _equal(min(latest), max(latest)):
+        has_enough = len(latest) == _STEADY
+        is_steady = has_enough and min(latest) >= _CROWDED and _equal(min(latest), max(latest))
+        if is_steady and not (period and _equal(latest[-1], period)):
             return fmean(latest)
-        if period and all(abs(span) <= _JITTER * period for span in _drift(latest, period)):
+        if period is None or abs(sum(steps)) > _PATIENCE:
+            return None  # So large a jump may be a bad stamp, which is worth the wait.
+        keeps_pace = all(abs(late) <= _JITTER * period for late in _drift(latest, period))
+        if _equal(steps[-1], period) or (has_enough and keeps_pace):
             return period
         return None
 
@@ -130,7 +129,8 @@ class Clock(Generic[T]):
         if len(steps) >= _MOST_HELD:
             return True
         mid_burst = steps[-1] < _CROWDED
-        return sum(steps[1:]) >= _PATIENCE and not mid_burst
+        footage = sum(min(step, _PATIENCE / 2) for step in steps[1:])  # A gap holds none.
+        return footage >= _PATIENCE and not mid_burst
 
     def _spike(self, period: float) -> list[float]:
         """Even steps for frames whose stamps leap away, and then leap back to about the beat."""
@@ -189,6 +189,8 @@ def _usual_period(steps: list[float], known: float | None) -> float | None:
     bursts = _bursts(steps, rough)
     if len(bursts) < len(steps):
         bursts = bursts[1:-1]  # The first may follow a gap, and the last may not have ended.
+        if known and len(bursts) < _STEADY:
+            return known
     bursts = [burst for burst in bursts if fmean(burst) > _IMPOSSIBLE]
     if not bursts:
         return known or fmean(max(step, 0) for step in steps)

@@ -27,6 +27,7 @@ _STRONG = 20  # Grey levels by which something that moves alters it.
 _LEAST_MOTION = 150  # Squared grey levels, summed over a thumbnail.
 _REPEAT_SHARE = 0.1  # A repeat changes by less than this share of what new pictures do.
 _TRAVEL_PER_SECOND = 25  # Thumbnail pixels that motion must newly reach. A clock's digits can't.
+_LEAST_JUMP = 100  # Thumbnail pixels.
 _FLUENT = 6  # So many frames of motion in a row show that there is no padding now.
 _REST = 1.5  # Seconds for which frames then go unexamined, to save time.
 _FIRST_FRAMES = 12  # So many are all looked at, even where skipping some would save reading them.
@@ -61,10 +62,12 @@ class RateSampler:
         Repeated frames are recognised only if they come with a `thumbnail`.
         """
         if thumbnail and self._fps:
-            captured = self._repeats.push(thumbnail, index, time)
-            if captured is None:
+            new = self._repeats.push(thumbnail, index, time)
+            if new is None:
                 return None
-            time = captured
+            time = new.time
+            if new.after is not None and self._last:
+                self._last = self._last[0], min(self._last[1], new.after)
         if not self._is_due(time):
             return None
         last = self._last
@@ -96,6 +99,15 @@ class RateSampler:
         return step > max(_GAP * median(self._steps), recurring)
 
 
+class NewPicture(NamedTuple):
+    """A frame that is no copy of the one before."""
+
+    time: float
+    """When it was taken."""
+    after: float | None = None
+    """When the picture before it was taken, if copies of that one have passed for new."""
+
+
 class RepeatFilter:
     """Tells a source's new pictures from the copies that pad it to a higher frame rate.
 
@@ -107,18 +119,20 @@ class RepeatFilter:
     """
 
     def __init__(self, tolerance: float) -> None:
-        self._tolerance = tolerance
         self.period: float | None = None
         """The seconds between new pictures, while the source is padded."""
         self.shift = 0.0
         """From the latest new picture's time in the source to when it was taken."""
         self.moves = 0
         """How many frames have shown motion."""
+        self._tolerance = tolerance
         self._frames = 0
         self._previous: tuple[np.ndarray, int, float] | None = None
-        self._moved_at = self._passed_at = 0.0
+        self._moved_at = 0.0
+        self._passed_at = 0.0
         self._resting_until = -math.inf
         self._moves_in_a_row = 0
+        self._may_jump = False  # Whether the latest motion was a single jump, and then stopped.
         # These describe the latest frames that showed motion.
         self._changes: deque[np.ndarray] = deque(maxlen=3)
         self._amounts: deque[float] = deque(maxlen=2)
@@ -130,67 +144,93 @@ class RepeatFilter:
         """Whether frames between working frames matter too."""
         return self.period is not None or 0 < self._frames < _FIRST_FRAMES
 
-    def push(self, thumbnail: Thumbnail, index: int, time: float) -> float | None:
-        """When the picture was taken, or None if it is a copy of the one before."""
+    def push(self, thumbnail: Thumbnail, index: int, time: float) -> NewPicture | None:
+        """Take the next frame. None means that it is a copy of the one before."""
         self._frames += 1
         if 0 < self._resting_until - time <= _REST:
-            return time + self.shift
+            return NewPicture(time + self.shift)
         small = thumbnail()
         previous = self._previous
         self._previous = small, index, time
         if previous is None or time <= previous[2]:
             self._moved_at = self._passed_at = time
-            return time + self.shift
+            return NewPicture(time + self.shift)
         step = (time - previous[2]) / max(index - previous[1], 1)
-        moved = self._note_motion(cv2.absdiff(small, previous[0]), time)
+        stood = time - self._moved_at
+        moved = self._note_change(cv2.absdiff(small, previous[0]), time)
         if self.period is not None or self._is_stuttering():
             self.period = self._padded_period(step)
         if self.period is not None:
-            waited = time - self._passed_at
-            if not moved and waited < self.period - step / 10:
-                return None
-            if abs(waited - self.period) < step:
-                # Padding has put each picture in the nearest slot: 10 fps in 15 comes unevenly.
-                self.shift = min(max(self.shift + self.period - waited, -step / 2), step / 2)
-        elif self._moves_in_a_row >= _FLUENT:
+            return self._among_copies(self.period, time, step, stood if moved else None)
+        self._passed_at = time
+        if self._moves_in_a_row >= _FLUENT:
             self._resting_until = time + _REST
             self._moves_in_a_row = 0
             self._previous = None
-        self._passed_at = time
-        return time + self.shift
+        if moved and self._is_jump(stood, step):
+            return NewPicture(time + self.shift, after=time + self.shift - stood)
+        return NewPicture(time + self.shift)
 
-    def _note_motion(self, change: np.ndarray, time: float) -> bool:
+    def _among_copies(
+        self, period: float, time: float, step: float, stood: float | None
+    ) -> NewPicture | None:
+        """`stood` is how long the picture stood before this frame, if this one moves it."""
+        waited = time - self._passed_at
+        if stood is None and waited < period - step / 10:
+            return None
+        if abs(waited - period) < step:
+            # Padding has put each picture in the nearest slot: 10 fps in 15 comes unevenly.
+            self.shift = min(max(self.shift + period - waited, -step / 2), step / 2)
+        self._passed_at = time
+        if stood is not None and waited < stood < period + 1.5 * step:  # It came a slot late.
+            return NewPicture(time + self.shift, after=time + self.shift - stood)
+        return NewPicture(time + self.shift)
+
+    def _note_change(self, change: np.ndarray, time: float) -> bool:
         """Whether this change from the previous frame is motion."""
         interval = time - self._moved_at
         if interval > _SLOWEST_PERIOD:
             self._amounts.clear()
         amount = amount_of_motion(change)
-        moved = amount > _REPEAT_SHARE * min(self._amounts, default=0)
-        if moved:
-            self.moves += 1
-            self._moved_at = time
-            self._changes.append(change)
-            self._amounts.append(amount)
-            if interval <= _SLOWEST_PERIOD and self.moves > 1:
-                self._intervals.append(interval)
-        elif self._moves_in_a_row and self._has_travelled():
-            self._stops.append(self.moves)
-        self._moves_in_a_row = self._moves_in_a_row + 1 if moved else 0
-        return moved
+        if amount <= _REPEAT_SHARE * min(self._amounts, default=0):
+            if self._moves_in_a_row:
+                self._note_stop()
+            return False
+        self.moves += 1
+        self._moves_in_a_row += 1
+        self._moved_at = time
+        self._changes.append(change)
+        self._amounts.append(amount)
+        if interval <= _SLOWEST_PERIOD and self.moves > 1:
+            self._intervals.append(interval)
+        return True
 
-    def _has_travelled(self) -> bool:
-        """Whether the latest motion reached new ground, as a clock or a blinking lamp doesn't."""
-        *earlier, latest = self._changes
+    def _note_stop(self) -> None:
         seconds = self._intervals[-1] if self._intervals else 0
+        has_travelled = self._new_ground(seconds) > _TRAVEL_PER_SECOND * seconds
+        if has_travelled:
+            self._stops.append(self.moves)
+        self._may_jump = has_travelled and self._moves_in_a_row == 1
+        self._moves_in_a_row = 0
+
+    def _is_jump(self, stood: float, step: float) -> bool:
+        """Whether the latest motion is a second large jump, soon after the first."""
+        may_jump = self._may_jump
+        self._may_jump = False
+        if not may_jump or not 1.5 * step < stood <= _SLOWEST_PERIOD:
+            return False
+        return self._new_ground(stood) > _LEAST_JUMP
+
+    def _new_ground(self, seconds: float) -> int:
+        """How many pixels the latest motion newly reached. A clock or a lamp reaches few."""
+        *earlier, latest = self._changes
         reached = latest > _STRONG
         if earlier:
             before = np.max(earlier, axis=0)
-            if (
-                seconds > _SLOWEST_PERIOD / 2
-            ):  # A clock's next digit is not quite where the last was.
+            if seconds > _SLOWEST_PERIOD / 2:  # A clock's digits don't quite cover each other.
                 before = cv2.dilate(before, np.ones((3, 3), np.uint8))
             reached &= before < latest // 2
-        return int(np.count_nonzero(reached)) > _TRAVEL_PER_SECOND * seconds
+        return int(np.count_nonzero(reached))
 
     def _is_stuttering(self) -> bool:
         return len(self._stops) == 2 and self.moves - self._stops[0] < _STEPS_KEPT
@@ -221,13 +261,13 @@ def true_rate(frames: Iterable[tuple[int, float, Thumbnail]], enough: float) -> 
     fastest = 0.0
     was_padded = False
     for index, time, thumbnail in frames:
-        captured = repeats.push(thumbnail, index, time)
+        new = repeats.push(thumbnail, index, time)
         if repeats.period is not None and not was_padded:
             was_padded = True  # So the frames until now were not all new.
             times.clear()
             fastest = 0.0
-        if captured is not None:
-            times.append(captured)
+        if new is not None:
+            times.append(new.time)
         if len(times) == _FRAMES_IN_A_RATE:
             fastest = max(fastest, _rate(times))
         if fastest >= enough and (repeats.moves >= _FLUENT or index > _LONGEST_STILL):
