@@ -23,6 +23,7 @@ from pdiff.model.ensemble import Ensemble
 from pdiff.prefetch import prefetched
 from pdiff.video.frames import Frame, Preprocessing, batches
 from pdiff.video.reader import FrameReader
+from pdiff.video.recordings import group_recordings
 from pdiff.video.source import Video, stated_frames
 
 _ROW = np.dtype(
@@ -143,7 +144,9 @@ def _decode(
             rows = ((number, *row) for row in _write_frames(reader, file, advance))
             tables.append(np.fromiter(islice(rows, excerpt), _ROW))
             reader.require_intact()
-            if reader.longest_run <= history and len(tables[-1]) != excerpt:
+            is_short = reader.longest_run <= history and len(tables[-1]) != excerpt
+            # A recorder's last piece may be of any length.
+            if is_short and [video] in group_recordings(videos):
                 raise FootageError(
                     f"{video.path} is too short: the recipe needs more than {history} working "
                     "frames in a row."

@@ -21,6 +21,7 @@ from pdiff.video.reader import working_rate
 from pdiff.video.source import Video
 
 _VIDEOS_TO_PROBE = 64
+_BLACK = 20  # Grey levels.
 
 
 @dataclass
@@ -63,9 +64,17 @@ class Prepared:
         mask = f" {masked:.1%} of the picture, such as a clock, will be ignored." if masked else ""
         return (
             f"{duration(self.store.seconds())} of footage{cameras}: {len(self.store):,} frames at "
-            f"{setup.width}x{setup.height}, {held:,} held back.{mask}\n"
+            f"{setup.width}x{setup.height}, {held:,} held back.{mask}{self._remark()}\n"
             f"{self.ensemble.parameter_count():,} parameters, {self.steps:,} steps."
         )
+
+    def _remark(self) -> str:
+        """On footage that has little to teach."""
+        if self.store.rows["activity"].any():
+            return ""
+        is_black = self.store.pixels.read([0, len(self.store) - 1]).mean() < _BLACK
+        what = "The footage is all black" if is_black else "Nothing moves in the footage"
+        return f"\n{what}, so the model will take anything that it sees move for an anomaly."
 
 
 def prepare(
