@@ -72,9 +72,9 @@ from .labels.formats import read_annotation as read_annotation
 from .labels.formats import read_labels as read_labels
 from .labels.matching import Labels as Labels
 from .labels.matching import NamedLabels as NamedLabels
-from .live.settings import WatchSettings as WatchSettings
 from .live.sinks import Notice as Notice
 from .live.sinks import Sink as Sink
+from .live.sources import WatchSettings as WatchSettings
 from .live.watcher import Watcher as Watcher
 from .model.importing import Importer as Importer
 from .model.importing import import_checkpoint as import_checkpoint

@@ -1,6 +1,7 @@
 """Servers on loopback, and waiting for what they bring about."""
 
 import json
+import subprocess
 import threading
 import time
 from contextlib import contextmanager
@@ -15,6 +16,16 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline, "It never happened."
         time.sleep(0.02)
+
+
+@contextmanager
+def serving(server):
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
 
 
 @contextmanager
@@ -37,10 +48,30 @@ def receiver(statuses=(), hold=None, headers=None, port=0):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
-        server.posts, server.host = [], f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
+    server.posts, server.host = [], f"127.0.0.1:{server.server_port}"
+    with serving(server):
+        yield server
+
+
+@contextmanager
+def process(arguments, **options):
+    """A process that is killed at the end, or if it runs so long that the test must have hung."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(arguments, **pipes | options) as running:
+        limit = threading.Timer(4 * PATIENCE, running.kill)
+        limit.start()
         try:
-            yield server
+            yield running
         finally:
-            server.shutdown()
+            limit.cancel()
+            running.kill()
+
+
+def read_until(watcher, lines, kind, state):
+    """Add what a `pdiff watch` prints to `lines`, up to such a notice, and give that."""
+    for line in map(json.loads, watcher.stdout):
+        lines.append(line)
+        if (line["kind"], line["state"]) == (kind, state):
+            return line
+    raise AssertionError(f"No {state} of {kind} in {lines}: {watcher.stderr.read()}")

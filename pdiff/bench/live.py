@@ -17,8 +17,8 @@ import psutil
 
 from pdiff.errors import FootageError
 from pdiff.inference.detector import Detector
-from pdiff.live.settings import WatchSettings
 from pdiff.live.sinks import Notice
+from pdiff.live.sources import WatchSettings
 from pdiff.live.watcher import Watcher
 from pdiff.video.datasets import find_videos
 from pdiff.video.reader import source_pictures
@@ -147,7 +147,7 @@ def frames_dropped(
         tallies = watcher.tallies.values()
         return Load(
             sum(len(camera.sent) for camera in served),
-            sum(tally.frames for tally in tallies),
+            sum(tally.scored for tally in tallies),
             sum(tally.dropped for tally in tallies),
             cores,
         )

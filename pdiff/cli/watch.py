@@ -47,13 +47,16 @@ def watch(
     ] = None,
     ignore: options.Ignores = None,
     max_lag: Annotated[
-        float, Option(help="Lower the rate once live frames wait so many seconds.")
+        float, Option(help="Skip live frames that have waited so many seconds.")
     ] = 2,
     lost_after: Annotated[float, Option(help="Seconds of silence that mean a lost camera.")] = 5,
     frozen_after: Annotated[
         float, Option(help="Seconds with no new picture that mean frozen.")
     ] = 10,
     covered_after: Annotated[float, Option(help="Seconds with no detail that mean covered.")] = 2,
+    unscored_after: Annotated[
+        float, Option(help="Seconds of footage with no score that mean a fault.")
+    ] = 3,
     sink_timeout: Annotated[
         float, Option(help="At the end, give up a sink that takes nothing for so many seconds.")
     ] = 60,
@@ -74,7 +77,7 @@ def watch(
         raise PdiffError("Give the model folder first, and then the sources.")
 
     from pdiff.inference.detector import Detector
-    from pdiff.live.settings import WatchSettings
+    from pdiff.live.sources import WatchSettings
     from pdiff.live.watcher import Watcher
 
     settings = _validated(
@@ -84,6 +87,7 @@ def watch(
             lost_after=lost_after,
             frozen_after=frozen_after,
             covered_after=covered_after,
+            unscored_after=unscored_after,
             sink_timeout=sink_timeout,
             trust=trust,
         ),
@@ -115,8 +119,8 @@ def watch(
     logger.info(f"Watching {', '.join(watcher.tallies)}. Stop with Ctrl-C.")
     tallies = watcher.run()
     for name, tally in tallies.items():
-        frames = f"frames {tally.frames:,}, dropped {tally.dropped:,}"
-        logger.info(f"{name}: {frames}, anomalies {tally.anomalies:,}.")
+        frames = f"scored {tally.scored:,}, unscored {tally.unscored:,}, dropped {tally.dropped:,}"
+        logger.info(f"{name}: frames {frames}; anomalies {tally.anomalies:,}.")
     if watcher.undelivered or any(tally.error for tally in tallies.values()):
         raise Exit(1)
 

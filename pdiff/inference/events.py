@@ -140,6 +140,8 @@ class _Track:
     """False while only the score is high, and no place on the map is yet."""
     quiet: float = 0.0
     """Seconds of scored footage since it was last seen."""
+    unwatched: float = 0.0
+    """Seconds with no score since then, in which it may have gone further."""
     peak: float = -np.inf
     peak_frame: int = 0
     peak_box: Box = (0, 0, 0, 0)
@@ -208,6 +210,8 @@ class EventTracker:
         if not 0 <= now.stream_time - self._scored_at <= _LONGEST_GAP:
             changes = self.close(INTERRUPTED)
         if evidence is None:
+            for track in self._tracks:
+                track.unwatched += step
             return changes
         self._scored_at = now.stream_time
         for track in self._tracks:
@@ -318,7 +322,8 @@ class EventTracker:
     def _reaches(self, track: _Track, box: Box) -> bool:
         if track.state == "settled":  # Whatever outgrows it is something new.
             return not _gap(track.box, box) and _area(box) <= 2 * _area(track.box)
-        return not track.is_located or _gap(track.box, box) <= self._reach(track.quiet)
+        reach = self._reach(track.quiet + track.unwatched)
+        return not track.is_located or _gap(track.box, box) <= reach
 
     def _distance(self, track: _Track, box: Box) -> float:
         if not track.is_located:
@@ -333,7 +338,7 @@ class EventTracker:
     def _update(
         self, track: _Track, region: Region, now: Moment, evidence: Evidence, is_worst: bool
     ) -> None:
-        track.quiet = 0.0
+        track.quiet = track.unwatched = 0.0
         if track.state == "settled":
             return
         if self._by_place and not track.is_located and region.score > self._release:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Fault = Literal["lost", "frozen", "covered", "moved", "unknown-view"]
+Fault = Literal["lost", "frozen", "covered", "unscored", "overloaded", "moved", "unknown-view"]
 
 _MOST_PICTURES = 256
 _MOST_NOTICES = 10_000
@@ -51,12 +51,13 @@ class Notice:
     reason: str | None = None
     """Why a fault began, or why it ended if the camera did not recover. Why an anomaly ended."""
     description: str | None = None
+    """What was unusual, in plain words."""
     track: tuple[tuple[int, int, int, int, int], ...] | None = None
     pieces: tuple[tuple[str, int, int], ...] | None = None
 
     def to_json(self) -> str:
         """One line, without the fields that don't apply."""
-        return json.dumps({name: v for name, v in asdict(self).items() if v is not None})
+        return json.dumps({name: v for name, v in asdict(self).items() if v not in (None, ())})
 
 
 class Sink(Component):

@@ -1,7 +1,8 @@
-"""From what a user types to named streams, webcams and recordings, with no secret shown."""
+"""What to watch, and how: from what a user types to named streams, webcams and recordings."""
 
 import os
 import re
+import ssl
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -9,6 +10,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
 
+from pydantic import FilePath, PositiveFloat, field_validator
+
+from pdiff.core.component import Options
 from pdiff.errors import FootageError
 from pdiff.urls import is_url, redacted, resembles_url, with_login_escaped
 from pdiff.video.datasets import find_videos
@@ -20,6 +24,37 @@ _PLACEHOLDER = re.compile(r"\$\{(?:file:(?P<file>[^}]+)|(?P<variable>[A-Za-z_]\w
 
 Given = str | Path | int
 """A URL, a webcam's number or device, a video file, or a folder."""
+
+
+class WatchSettings(Options):
+    """Times are in seconds."""
+
+    max_lag: PositiveFloat = 2.0
+    """Once live frames wait this long to be scored, some are skipped."""
+    lost_after: PositiveFloat = 5.0
+    """A stream that is silent for this long is lost. One that closes is lost at once."""
+    frozen_after: PositiveFloat = 10.0
+    """A camera that shows no new picture for this long is frozen."""
+    covered_after: PositiveFloat = 2.0
+    """A camera that shows almost no detail for this long is covered."""
+    unscored_after: PositiveFloat = 3.0
+    """Footage that arrives and gets no score is a fault, once there is this much of it."""
+    longest_retry: PositiveFloat = 10.0
+    """The wait before reconnecting starts at half a second, and doubles up to this."""
+    sink_timeout: PositiveFloat = 60.0
+    """Once the sources have ended, a sink that takes no notice for this long is given up."""
+    trust: FilePath | None = None
+    """A PEM file of cameras' own certificates, or of the authorities that signed them."""
+
+    @field_validator("trust")
+    @classmethod
+    def _holds_certificates(cls, path: Path | None) -> Path | None:
+        if path:
+            try:
+                ssl.create_default_context(cafile=path)
+            except ssl.SSLError:
+                raise ValueError(f"{path} holds no certificate in PEM form") from None
+        return path
 
 
 @dataclass(frozen=True)

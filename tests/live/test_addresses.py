@@ -98,6 +98,7 @@ def test_a_missing_file_with_an_at_sign_is_named_in_full():
         find_sources("gate@2x.mp4")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [("recipes", "list"), ("recipes", "show"), ("data", "check")])
 def test_no_error_repeats_a_secret_or_a_control_code(command):
     for argument in ("rtsp://admin:SEC RET@cam/main", "a\x1b]0;title\x07\x1b[2J.mp4"):
@@ -107,6 +108,7 @@ def test_no_error_repeats_a_secret_or_a_control_code(command):
         assert "\x1b" not in said
 
 
+@pytest.mark.slow
 def test_a_name_found_in_a_folder_stays_text(tmp_path):
     write_video(tmp_path / "a\x1b]0;title\x07.mp4", numbered_frames(20))
     (tmp_path / "b\x9b2J.mp4").write_bytes(b"not a video")

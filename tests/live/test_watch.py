@@ -1,17 +1,14 @@
 import json
+import os
 import signal
 import subprocess
 import sys
 import threading
-import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from itertools import islice, pairwise
-from types import SimpleNamespace
 
-import cv2
 import numpy as np
 import pytest
 
@@ -20,12 +17,12 @@ from commands import command, run_pdiff
 from pdiff.bench import live
 from pdiff.bench.live import Camera, Tape
 from pdiff.demo.scene import film, record, walkers
-from pdiff.inference.stream import Stream
-from pdiff.live.connection import Connection
-from pdiff.live.sources import find_sources
+from pdiff.live.channel import LoadShedder
+from pdiff.live.readers import Arrival
 from pdiff.video.reader import source_pictures
 from pdiff_plugins.sinks import Clip, Webhook
-from servers import PATIENCE, receiver, wait_for
+from servers import PATIENCE, process, read_until, receiver, wait_for
+from videos import write_video
 
 PATIENT = pdiff.WatchSettings(max_lag=1000, lost_after=PATIENCE)
 
@@ -70,7 +67,7 @@ def test_files_give_the_events_that_score_gives(detector, incident_video, events
     assert [notice.id for notice in notices].count(notices[0].id) == 2
     assert len(notices) == 2 * 5 * len(events)
     for name, tally in tallies.items():
-        assert (tally.frames, tally.dropped, tally.error) == (100, 0, None)
+        assert (tally.scored, tally.unscored, tally.dropped, tally.error) == (95, 5, 0, None)
         ends = [notice for notice in of(notices, "anomaly", "end") if notice.video == name]
         for notice, event in zip(ends, events, strict=True):
             expected = asdict(event) | {"video": name, "peak": pytest.approx(event.peak, 1e-3)}
@@ -116,74 +113,112 @@ def test_a_file_on_a_server_is_watched_once_and_whole(detector, incident_video, 
     assert of(notices, "anomaly", "end")[0].start == pytest.approx(events[0].start, abs=0.5)
 
 
-def test_falling_behind_drops_frames_and_raises_no_false_motion(detector, tmp_path, monkeypatch):
-    tape = Tape(record(tmp_path / "normal.mp4", film(walkers(20, seed=5), 20)))
-    fed, feed = [], Stream.feed
-    resume, go_on = threading.Event(), threading.Event()
-
-    def stalling(scorer, frames):
-        fed.extend(frames)
-        if len(fed) > 10 and not resume.is_set():
-            go_on.set()
-            resume.wait(PATIENCE)
-        return feed(scorer, frames)
-
-    def play():
-        chunks = tape.play(len(tape))
-        yield from islice(chunks, 30)
-        go_on.wait(PATIENCE)
-        yield from islice(chunks, 100)
-        time.sleep(3)  # Long enough for those to go stale.
-        resume.set()
-        yield from chunks
-
-    monkeypatch.setattr("pdiff.inference.stream.Stream.feed", stalling)
-    hasty = PATIENT.model_copy(update={"max_lag": 1})
-    with Camera(play, None) as camera, watching(detector, camera.url, settings=hasty) as running:
-        watcher, notices = running
-        wait_for(lambda: of(notices, "lost", "start"))
-    assert watcher.tallies[camera.url].dropped > 0
-    jumps = [after for before, after in pairwise(fed) if after.index != before.index + 1]
-    assert jumps
-    assert all(frame.discontinuity for frame in jumps)
-    assert not of(notices, "anomaly", "start")
+def until_lost(detector, plays, settings=PATIENT, content_type="video/mp2t"):
+    """Watch cameras that each send `play()` as quickly as they can, and give what came before."""
+    with ExitStack() as stack:
+        cameras = {
+            name: stack.enter_context(Camera(once(play), None, content_type=content_type)).url
+            for name, play in plays.items()
+        }
+        watcher, notices = stack.enter_context(watching(detector, cameras, settings=settings))
+        wait_for(lambda: {notice.video for notice in of(notices, "lost", "start")} == set(plays))
+    return notices, watcher.tallies
 
 
-def test_a_decoder_that_falls_behind_skips_to_a_key_frame(incident_video, monkeypatch):
-    tape, now, shots = Tape(incident_video), [0.0], []
-    monkeypatch.setattr("pdiff.live.connection.time", SimpleNamespace(monotonic=lambda: now[0]))
-    with Camera(lambda: tape.play(100), None) as camera:
-        (source,) = find_sources(camera.url)
-        with closing(Connection(source, lambda: now[0], PATIENCE, max_lag=2)) as connection:
-            for shot in islice(connection.pictures(), 90):
-                shots.append(shot)
-                now[0] += 0 if shot.dropped else 0.3
-    resumed = [after for before, after in pairwise(shots) if before.dropped > after.dropped]
-    assert resumed
-    assert all(shot.after_gap and shot.picture.key_frame for shot in resumed)
+def once(play):
+    chunks = play()
+    return lambda: chunks
 
 
-def test_mjpeg_is_timed_by_arrival(detector):
-    def play():
-        for picture in film(walkers(600, seed=5), 600):
-            jpeg = cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes()
-            head = f"--x\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
-            yield head.encode() + jpeg + b"\r\n"
+@pytest.mark.parametrize("skipped", [range(20, 35), range(46, 52), range(47, 54)])
+def test_skipping_keeps_events_whole_raises_no_false_one_and_is_announced(
+    detector, incident_video, events, monkeypatch, skipped
+):
+    take = LoadShedder.take
 
-    class Times(pdiff.Sink):
-        picture_side, seen = 160, []
+    def skipping(shedder, is_overloaded):
+        return [
+            item._replace(dropped=item.frame.index in skipped) if type(item) is Arrival else item
+            for item in take(shedder, is_overloaded)
+        ]
 
-        def send(self, notice):
-            pass
+    monkeypatch.setattr(LoadShedder, "take", skipping)
+    notices, tallies = until_lost(detector, {"gate": partial(Tape(incident_video).play, 100)})
+    tally = tallies["gate"]
+    assert (tally.scored, tally.unscored, tally.dropped) == (90 - len(skipped), 10, len(skipped))
+    (overload,) = of(notices, "overloaded", "end")
+    assert overload.end - overload.start == pytest.approx((len(skipped) + 1) / 10, abs=0.01)
+    (anomaly,) = of(notices, "anomaly", "end")
+    expected = events[0].first_frame, events[0].last_frame
+    assert (anomaly.first_frame, anomaly.last_frame) == pytest.approx(expected, abs=4)
 
-        def see(self, video, seconds, picture):
-            self.seen.append(seconds)
 
-    camera = Camera(play, 10, content_type="multipart/x-mixed-replace;boundary=x")
-    with camera, watching(detector, camera.url, Times()):
-        wait_for(lambda: len(Times.seen) >= 15)
-    # FFmpeg's own stamps would say 25 fps, and make a working frame every 0.08 s.
-    assert np.median(np.diff(Times.seen)) > 0.09
+def test_a_scorer_that_cannot_keep_up_skips_and_says_so(detector, tmp_path, monkeypatch):
+    tape = Tape(record(tmp_path / "normal.mp4", film(walkers(10, seed=5), 10)))
+    # Any wait is too long, so it is overloaded however quick this machine is.
+    hasty = PATIENT.model_copy(update={"max_lag": 1e-6, "unscored_after": 1})
+    monkeypatch.setattr("pdiff.live.connection._WAITED", -1)  # The decoder never falls behind.
+    with Camera(tape.play, None) as camera, watching(detector, camera.url, settings=hasty) as run:
+        watcher, notices = run
+        wait_for(lambda: any("skipped" in n.reason for n in of(notices, "unscored", "start")))
+        before = watcher.tallies[camera.url].scored
+        wait_for(lambda: watcher.tallies[camera.url].scored > before)
+    assert of(notices, "overloaded", "end")
+
+
+def test_footage_that_cannot_be_decoded_is_a_fault_with_its_span(detector, tmp_path):
+    tape = Tape(record(tmp_path / "normal.mp4", film(walkers(14, seed=5), 14)))
+    for index in range(40, 100):
+        tape._packets[index] = b"\0\0\0\1\x41\x80\x00\x7f" + bytes([0xFF] * 50)
+    notices, tallies = until_lost(detector, {"gate": partial(tape.play, 140)})
+    (start,), (end,) = of(notices, "unscored", "start"), of(notices, "unscored", "end")
+    assert "damaged" in start.reason
+    assert end.end - end.start == pytest.approx(6.5, abs=0.3)
+    assert tallies["gate"].unscored == pytest.approx(70, abs=2)
+    assert tallies["gate"].scored == 140 - tallies["gate"].unscored
+
+
+def test_a_gap_in_a_recording_is_a_fault_with_its_span(detector, tmp_path):
+    times = [index / 10 + (20 if index >= 50 else 0) for index in range(100)]
+    video = write_video(tmp_path / "gap.mp4", film(walkers(10, seed=5), 10), times=times)
+    notices, tallies = watch(detector, video)
+    (fault,) = of(notices, "unscored", "end")
+    assert (fault.start, fault.end) == pytest.approx((4.9, 25.5), abs=0.11)
+    assert (tallies["gap"].scored, tallies["gap"].unscored) == (90, 10)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_disturbed_stamps_give_live_what_they_give_in_a_file(
+    detector, incident_video, events, tmp_path, seed
+):
+    random = np.random.default_rng(seed)
+    pictures = [picture for *_, picture in source_pictures(pdiff.Video("", incident_video))]
+    if seed == 0:  # Two frames are missing each half second.
+        kept = [index for index in range(100) if index % 5 < 3]
+        pictures, times = [pictures[index] for index in kept], [index / 10 for index in kept]
+    else:  # They are stamped as they arrive, in bursts of three to five.
+        ends = np.cumsum(random.integers(3, 6, 40))
+        times = [ends[ends > index][0] / 10 + index / 1000 for index in range(100)]
+    video = write_video(tmp_path / "uneven.ts", pictures, times=times, options={"bf": "0"})
+    from_file = detector.score(video)
+    notices, tallies = until_lost(detector, {"gate": lambda: iter([video.read_bytes()])})
+    assert tallies["gate"].scored == np.isfinite(from_file.score).sum() > 0.85 * len(pictures)
+    spans = [(notice.first_frame, notice.last_frame) for notice in of(notices, "anomaly", "end")]
+    assert spans == [(event.first_frame, event.last_frame) for event in from_file.events]
+    assert any(e.start < events[0].end and e.end > events[0].start for e in from_file.events)
+
+
+def test_a_recorders_pieces_give_one_event_and_one_clip(detector, incident_video, tmp_path):
+    pictures = [picture for *_, picture in source_pictures(pdiff.Video("", incident_video))]
+    write_video(tmp_path / "nvr/2024-05-01_12-00-00.mp4", pictures[:50])
+    write_video(tmp_path / "nvr/2024-05-01_12-00-05.mp4", pictures[50:])
+    clips = Clip(Clip.Options(folder=tmp_path / "clips", before=0, after=1))
+    notices, tallies = watch(detector, tmp_path / "nvr", clips)
+    (end,) = of(notices, "anomaly", "end")
+    assert (end.video, end.start < 5 < end.end) == ("2024-05-01_12-00-00", True)
+    assert [tally.scored for tally in tallies.values()] == [45, 50]
+    frames = pdiff.Video("", tmp_path / "clips" / f"{end.id}.mp4").probe().frames
+    assert frames == pytest.approx(10 * (end.end - end.start + 1), abs=3)
 
 
 def test_a_silent_stream_is_lost(detector, incident_video):
@@ -245,29 +280,9 @@ with Camera(play, 30, int(sys.argv[2])) as camera:
 """
 
 
-@contextmanager
-def process(arguments, **options):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(arguments, **pipes, **options) as running:
-        limit = threading.Timer(2 * PATIENCE, running.kill)
-        limit.start()
-        try:
-            yield running
-        finally:
-            limit.cancel()
-            running.kill()
-
-
 @pytest.mark.slow
 def test_watching_recovers_when_the_server_is_killed(fast_model, incident_video, tmp_path):
     serve, lines = [sys.executable, "-c", SERVE, incident_video], []
-
-    def read_until(kind, state):
-        for line in map(json.loads, watcher.stdout):
-            lines.append(line)
-            if (line["kind"], line["state"]) == (kind, state):
-                return
-        pytest.fail(watcher.stderr.read())
 
     with process([*serve, "0"]) as first, receiver() as hook:
         port = first.stdout.readline().strip()
@@ -275,12 +290,12 @@ def test_watching_recovers_when_the_server_is_killed(fast_model, incident_video,
         sinks = "--webhook", f"http://{hook.host}/SECRET", "--clips", tmp_path
         arguments = command("watch", fast_model, url, *sinks, "--max-lag=99", "--lost-after=99")
         with process(arguments, stderr=subprocess.PIPE) as watcher:
-            read_until("anomaly", "start")
+            read_until(watcher, lines, "anomaly", "start")
             first.kill()
-            read_until("lost", "start")
+            read_until(watcher, lines, "lost", "start")
             with process([*serve, port]):
-                read_until("lost", "end")
-                read_until("anomaly", "start")
+                read_until(watcher, lines, "lost", "end")
+                read_until(watcher, lines, "anomaly", "start")
                 watcher.send_signal(signal.SIGINT)
                 lines += map(json.loads, watcher.stdout)
                 errors = watcher.stderr.read()
@@ -292,6 +307,43 @@ def test_watching_recovers_when_the_server_is_killed(fast_model, incident_video,
     anomalies = {f"{n['id']}.mp4" for n in ends if n["kind"] == "anomaly"}
     assert {path.name for path in tmp_path.iterdir()} == anomalies
     assert "RET" not in json.dumps(lines) + errors
+
+
+@pytest.mark.slow
+def test_a_terminal_that_hangs_up_ends_events_and_clips(fast_model, incident_video, tmp_path):
+    tape, log = Tape(incident_video), tmp_path / "events.jsonl"
+
+    def play():
+        yield from tape.play(60)  # The event is still open.
+        camera.closing.wait()
+
+    terminal, its_other_end = os.openpty()
+    with Camera(play, None) as camera:
+        sinks = "--clips", tmp_path, "--sink", f"{{type: json-lines, path: {log}}}"
+        patience = "--max-lag=999", "--lost-after=999"
+        arguments = command("watch", fast_model, camera.url, *sinks, *patience)
+        with process(arguments, stdout=its_other_end, stderr=its_other_end) as watcher:
+            wait_for(lambda: list(tmp_path.glob("*.partial")))
+            os.close(terminal)
+            os.close(its_other_end)
+            watcher.send_signal(signal.SIGHUP)
+            assert watcher.wait() == 0
+    start, end = map(json.loads, log.read_text().splitlines())
+    assert (end["state"], end["id"]) == ("end", start["id"])
+    assert pdiff.Video("", tmp_path / f"{end['id']}.mp4").probe().frames > 10
+
+
+@pytest.mark.slow
+def test_other_sinks_outlast_stdout_and_a_missed_notice_fails(fast_model, incident_video):
+    with receiver([404]) as hook:
+        arguments = command("watch", fast_model, incident_video, "--webhook", f"http://{hook.host}")
+        with process(arguments, stderr=subprocess.PIPE) as watcher:
+            watcher.stdout.close()
+            errors = watcher.stderr.read()
+            assert watcher.wait() == 1
+    assert [body["state"] for *_, body in hook.posts] == ["start", "end"]
+    assert "standard output has closed" in errors
+    assert "'webhook' missed 1 notice" in errors
 
 
 @pytest.mark.slow
