@@ -3,13 +3,11 @@
 import logging
 import shutil
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-
-import numpy as np
 
 from pdiff.console import progress
 from pdiff.distributed import is_main_process, launched_count, require_shared, together
@@ -20,7 +18,7 @@ from pdiff.inference.events import Region, find_regions
 from pdiff.inference.recorders import HeatWriter, MakeRecorder, Recorder, heat_path
 from pdiff.inference.stream import FrameScore
 from pdiff.manifest import drafting
-from pdiff.report.page import METRICS_SCRIPT, make_files_folder, write_page
+from pdiff.report.page import METRICS_SCRIPT, Flags, make_files_folder, write_page
 from pdiff.report.preview import Preview
 from pdiff.report.summary import Outcome, VideoSummary, write_coverage
 from pdiff.results import (
@@ -54,13 +52,13 @@ def score_and_report(
     videos: Sequence[Video],
     out: str | Path,
     *,
-    labels: Mapping[str, np.ndarray] | None = None,
+    labels: Flags | None = None,
     model_name: str = "",
     report: bool = True,
     maps: bool = False,
     passed_over: Sequence[PassedOver] = (),
 ) -> Outcome:
-    """Write what `pdiff score` writes. `labels` has a flag for each frame of each video."""
+    """Write what `pdiff score` writes. `labels` and `passed_over` are shown in the results."""
     out = Path(out)
     draft = out / UNFINISHED
     names = [SCORES, REGIONS, EVENTS, COVERAGE]
@@ -127,7 +125,7 @@ def _score_recordings(
             )
             raise
         finally:
-            write_events(out / EVENTS, outcome.events)
+            write_events(out / EVENTS, outcome.events_and_faults())
     return outcome
 
 
@@ -244,9 +242,8 @@ class _Job:
                 piece.failure = piece.failure or str(error)
         finally:
             self._stream.end_events()
-            order = {piece.summary.video.name: place for place, piece in enumerate(self._pieces)}
-            events = self._stream.events + self._stream.faults
-            outcome.events += sorted(events, key=lambda event: (order[event.video], event.start))
+            outcome.events += self._stream.events
+            outcome.faults += self._stream.faults
             for piece in waiting:
                 self._close(piece)
 
@@ -286,13 +283,14 @@ def _score_across_processes(
     outcomes = gather_object([_score_recordings(detector, own, parts[rank], recorders)])
     whole = Outcome(
         events=[event for outcome in outcomes for event in outcome.events],
+        faults=[fault for outcome in outcomes for fault in outcome.faults],
         videos=[video for outcome in outcomes for video in outcome.videos],
         is_main=state.is_main_process,
     )
     if whole.is_main:
         for name in (SCORES, REGIONS):
             _join_tables([part / name for part in parts], out / name)
-        write_events(out / EVENTS, whole.events)
+        write_events(out / EVENTS, whole.events_and_faults())
         for part in parts:
             shutil.rmtree(part)
     return whole

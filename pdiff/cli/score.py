@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,8 +13,7 @@ from pdiff.cli import options
 from pdiff.errors import PdiffError
 
 if TYPE_CHECKING:
-    import numpy as np
-
+    from pdiff.report.page import Flags
     from pdiff.report.summary import Outcome
     from pdiff.video.listing import PassedOver
     from pdiff.video.source import Video
@@ -58,7 +57,7 @@ def score(
     )
     if not outcome.is_main:
         return  # Were it to fail first, the launcher would stop the one that is still writing.
-    events = counted(len(outcome.anomalies), "event")
+    events = counted(len(outcome.events), "event")
     print(f"{events} in {outcome.frames:,} frames: {out / EVENTS}")
     print("\n".join(describe_coverage(outcome)))
     if outcome.page:
@@ -78,7 +77,7 @@ def score_into(
     ignore: Sequence[str] = (),
     maps: bool = False,
     report: bool = False,
-    labels: Mapping[str, "np.ndarray"] | None = None,
+    labels: "Flags | None" = None,
     passed_over: Sequence["PassedOver"] = (),
 ) -> "Outcome":
     """Score videos into a folder, sharing them among the processes of `accelerate launch`."""
@@ -179,7 +178,7 @@ def evaluate(
     outcome = None
     with ExitStack() as stack:
         if model:
-            flags = truth.fit_footage().anomalous  # Before hours go into scoring.
+            truth.fit_footage()  # Before hours go into scoring.
             if is_main_process():
                 stack.enter_context(locked(out))
             outcome = score_into(
@@ -191,7 +190,7 @@ def evaluate(
                 device=device,
                 ignore=ignore or (),
                 report=report,
-                labels=flags,
+                labels=truth.flags_at,
                 passed_over=truth.passed_over,
             )
             if not outcome.is_main:

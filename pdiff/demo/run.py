@@ -39,7 +39,7 @@ def run_demo(out: Path, device: str | None = None) -> str:
     metrics = evaluate(results / "scores.csv", labels, out=results)
     return (
         f"Micro AUC: {metrics['micro_auc']:.3f}\n"
-        f"Events:    {len(outcome.anomalies)} raised, for {len(INCIDENTS)} incidents\n"
+        f"Events:    {len(outcome.events)} raised, for {len(INCIDENTS)} incidents\n"
         f"Plot:      {results / 'timelines.png'}\n"
         f"Report:    {show_metrics(results, metrics)}"
     )

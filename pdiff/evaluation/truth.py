@@ -94,6 +94,19 @@ class GroundTruth:
 
         return self._footage.check(fit)
 
+    def flags_at(self, times: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The anomalous frames, by the times that scoring found. A header's rate is an average."""
+        known = self._footage.known
+        read = {
+            name: replace(known[name], frames=len(own), times=own)
+            for name, own in times.items()
+            if len(own)
+        }
+        try:
+            return self.labels.fit(known | read)
+        except LabelError:  # A video failed midway. The evaluation says so, once scores are saved.
+            return self.fit_footage().anomalous
+
     def fit_scores(
         self, scores: Mapping[str, VideoScores]
     ) -> tuple[dict[str, VideoScores], FrameLabels]:

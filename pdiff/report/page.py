@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -34,6 +34,8 @@ _HATCHING_WIDTH = 1000
 
 Fields = dict[str, Any]
 """What the page's scripts get of a video or an event."""
+Flags = Mapping[str, np.ndarray] | Callable[[dict[str, np.ndarray]], Mapping[str, np.ndarray]]
+"""Whether each frame of each video is anomalous, or a function that tells from their times."""
 
 
 def make_files_folder(out: Path) -> Path:
@@ -46,18 +48,15 @@ def write_page(
     out: Path,
     outcome: Outcome,
     *,
-    labels: Mapping[str, np.ndarray] | None,
+    labels: Flags | None,
     model: str,
     threshold: float | None,
 ) -> None:
     """The videos must have been through a `Preview`."""
     folder = out / FILES
-    videos = {
-        summary.video.name: _Video.open(folder, place, summary, labels)
-        for place, summary in enumerate(outcome.videos)
-    }
+    videos = _open_videos(folder, outcome.videos, labels)
     following = {video.summary.follows: video.place for video in videos.values()}
-    events = _list_events(outcome.events, videos, is_labelled=labels is not None)
+    events = _list_events(outcome.events_and_faults(), videos, is_labelled=labels is not None)
     _save_excerpts(events, list(videos.values()))
     report = {
         "videos": [
@@ -102,18 +101,6 @@ class _Video:
     scores: np.ndarray
     incidents: list[tuple[int, int]]
     began: datetime | None
-
-    @classmethod
-    def open(
-        cls, folder: Path, place: int, summary: VideoSummary, labels: Mapping[str, Any] | None
-    ) -> "_Video":
-        name = summary.video.name
-        times, scores = take_scores(folder, name)
-        incidents = runs_of(labels[name][: len(times)]) if labels and name in labels else []
-        began = start_time(summary.video)
-        if began and began.tzinfo:
-            began = began.astimezone()
-        return cls(folder, place, summary, times, scores, incidents, began)
 
     def file(self, ending: str) -> Path:
         return self.folder / f"{video_key(self.summary.video.name)}{ending}"
@@ -173,6 +160,24 @@ class _Video:
             "times": times[kept].round(3).tolist(),
             "scores": [_rounded(score) for score in scores[kept].tolist()],
         }
+
+
+def _open_videos(
+    folder: Path, summaries: list[VideoSummary], labels: Flags | None
+) -> dict[str, _Video]:
+    columns = {s.video.name: take_scores(folder, s.video.name) for s in summaries}
+    if callable(labels):
+        labels = labels({name: times for name, (times, _) in columns.items()})
+    videos = {}
+    for place, summary in enumerate(summaries):
+        name = summary.video.name
+        times, scores = columns[name]
+        incidents = runs_of(labels[name][: len(times)]) if labels and name in labels else []
+        began = start_time(summary.video)
+        if began and began.tzinfo:
+            began = began.astimezone()
+        videos[name] = _Video(folder, place, summary, times, scores, incidents, began)
+    return videos
 
 
 def _list_events(events: list[Event], videos: dict[str, _Video], is_labelled: bool) -> list[Fields]:

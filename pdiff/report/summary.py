@@ -45,16 +45,13 @@ class Outcome:
     """How a scoring job went."""
 
     events: list[Event] = field(default_factory=list)
-    """Anomalies, and faults of the camera."""
+    faults: list[Event] = field(default_factory=list)
+    """The times that a camera moved, or showed an unknown view."""
     videos: list[VideoSummary] = field(default_factory=list)
     passed_over: list[PassedOver] = field(default_factory=list)
     is_main: bool = True
     page: Path | None = None
     """The report, if one was made."""
-
-    @property
-    def anomalies(self) -> list[Event]:
-        return [event for event in self.events if event.kind == "anomaly"]
 
     @property
     def frames(self) -> int:
@@ -69,6 +66,11 @@ class Outcome:
     @property
     def ok(self) -> bool:
         return not self.failed
+
+    def events_and_faults(self) -> list[Event]:
+        """Both, in the order that they start."""
+        order = {summary.video.name: place for place, summary in enumerate(self.videos)}
+        return sorted(self.events + self.faults, key=lambda e: (order[e.video], e.first_frame))
 
 
 def write_coverage(path: Path, outcome: Outcome) -> None:
@@ -108,8 +110,7 @@ def describe_coverage(outcome: Outcome) -> list[str]:
     lines += _describe_ignored(outcome.videos)
     if outcome.passed_over:
         lines.append(describe_passed_over(outcome.passed_over))
-    faults = [event for event in outcome.events if event.kind != "anomaly"]
-    return lines + _some([_describe_fault(event) for event in faults])
+    return lines + _some([_describe_fault(event) for event in outcome.faults])
 
 
 def _describe_totals(outcome: Outcome, spans: list[Unscored]) -> str:

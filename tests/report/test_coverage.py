@@ -119,3 +119,12 @@ def test_a_camera_fault_is_told_apart_from_anomalies(fast_model, pictures, tmp_p
     assert "Camera fault in other" in shown
     assert "not a view that the model knows" in shown
     assert [event["kind"] for event in page_data(tmp_path / "out")["events"]] == ["unknown-view"]
+
+
+def test_the_pages_labels_follow_the_frames_real_times(fast_model, pictures, tmp_path, cli):
+    times = [*np.arange(20) / 10, *np.arange(20, 120, 5) / 10]
+    video = write_video(tmp_path / "a.mp4", pictures[:40], times=times)
+    labels, out = tmp_path / "labels.csv", tmp_path / "out"
+    labels.write_text("video,start,end\na,1,1.5\n")
+    cli("eval", fast_model, "--data", video, "--labels", labels, "--out", out)
+    assert page_data(out)["videos"][0]["labels"] == [{"start": 1, "end": 1.6}]
