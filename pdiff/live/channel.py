@@ -158,12 +158,14 @@ class Channel:
 
     def finish(self) -> None:
         """Give the results that were waiting, and end whatever is open."""
-        if self.finished:
-            return
-        self.finished = True
-        self.queue.closed.set()
-        self._interrupt(self.reader.now(), _ENDED)
+        self._stop_reading()
         self._publisher.end("lost", self.reader.now(), _ENDED)
+
+    def _stop_reading(self) -> None:
+        if not self.finished:
+            self.finished = True
+            self.queue.closed.set()
+            self._interrupt(self.reader.now(), _ENDED)
 
     def _inspect(self, arrival: Arrival) -> None:
         """Judge the camera by a frame, whether or not that will be scored."""
@@ -208,7 +210,7 @@ class Channel:
         self._publisher.start("lost", stop.time, stop.reason or "")
 
     def _end(self, stop: Break) -> None:
-        self.finish()
+        self._stop_reading()
         try:
             if stop.reason:
                 raise FootageError(stop.reason)
@@ -216,6 +218,11 @@ class Channel:
         except FootageError as error:
             self._tallies[self.name].error = reason = str(error)
             logger.error(reason if self.name in reason else f"{self.name}: {reason}")
+            if self.is_live:  # Whoever has only the notices must learn that it is not watched.
+                self._publisher.end("lost", stop.time, "The camera is now given up.")
+                self._publisher.start("lost", stop.time, f"{reason} It is given up.")
+        else:
+            self._publisher.end("lost", stop.time, _ENDED)
 
     def _interrupt(self, time: float, reason: str) -> None:
         self._report(self.stream.flush())

@@ -88,6 +88,9 @@ def test_a_source_that_does_not_suit_the_model_stops_no_other(detector, incident
         notices, tallies = watch(detector, [camera.url, square, incident_video])
     assert "1.00:1" in tallies[camera.url].error
     assert "1.00:1" in tallies["square"].error
+    (lost,) = of(notices, "lost", "start")
+    assert (lost.video, "1.00:1" in lost.reason) == (camera.url, True)
+    assert (notices[-1].id, notices[-1].state) == (lost.id, "end")
     assert of(notices, "anomaly", "end")
 
 
