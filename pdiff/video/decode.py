@@ -35,6 +35,7 @@ _TS_SYNC_BYTE = 0x47
 _OPTIONS = {
     "resync_size": str(2**31 - 1),  # By default MPEG-TS gives up 64 kB into a hole.
     "merge_pmt_versions": "1",  # Follow the pictures when a recorder gives them a new PID.
+    "correct_ts_overflow": "0",  # It takes a clock that is set back for one that leaps a day ahead.
 }
 
 _THREADED_FROM_PIXELS = 640 * 480  # Smaller pictures decode faster than threads hand them over.
@@ -377,7 +378,8 @@ class _Decoding:
         else:
             stream.codec_context.thread_count = 1
         for packet in self._file.packets():
-            if packet.pts is not None and not packet.is_discard and not self._in_decoding_order():
+            is_expected = self._file.origin is None or not self._in_decoding_order()
+            if packet.pts is not None and not packet.is_discard and is_expected:
                 self._awaited.append(packet.pts * self._file.tick)
             if packet.is_corrupt and packet.pts is not None:
                 self._incomplete.add(packet.pts)
@@ -413,7 +415,9 @@ class _Decoding:
     def _missing(self, previous: float, stamp: float, frame: av.VideoFrame) -> int:
         """How many frames were lost between two that were decoded."""
         slack = self._period / 1000
-        undecoded = len([s for s in self._awaited if previous + slack < s < stamp - slack])
+        between = [other for other in self._awaited if previous + slack < other < stamp - slack]
+        # If this stamp leaps far past them, it is a bad one, and their frames are yet to come.
+        undecoded = len(between) if stamp - max(between, default=stamp) < _LONGEST_DROPOUT else 0
         if stamp < previous:
             self._awaited = [other for other in self._awaited if other < previous]
         self._awaited = [other for other in self._awaited if other > stamp + slack]

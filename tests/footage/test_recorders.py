@@ -69,6 +69,28 @@ def test_recordings_joined_some_time_apart_have_a_gap_and_no_damage(whole, tmp_p
     ]
 
 
+def test_a_clock_that_is_set_back_an_hour_leaves_no_gap(whole, tmp_path):
+    first = remux(whole, tmp_path / "1.ts", slice(30), shift=3600)
+    frames, reader = read(joined(tmp_path, first, remux(whole, tmp_path / "2.ts", slice(30, None))))
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(60) / 10)
+    assert reader.problems == []
+
+
+def test_one_wild_stamp_among_b_frames_loses_no_frame(tmp_path):
+    smooth = [cv2.blur(picture, (1, 9)) for picture in numbered_frames(60)]
+    source = write_video(tmp_path / "a.mp4", smooth, options={"bf": "3", "b_strategy": "0"})
+    with av.open(str(source)) as old, av.open(str(tmp_path / "a.ts"), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for number, packet in enumerate(list(old.demux())[:-1]):
+            if number == 30:
+                packet.pts += round(1000 / packet.time_base)
+            packet.stream = stream
+            new.mux(packet)
+    frames, reader = read(tmp_path / "a.ts")
+    assert (numbers(frames), reader.problems) == (list(range(60)), [])
+    assert frames[-1].time == pytest.approx(5.9)
+
+
 def test_packets_missing_from_a_transport_stream_are_still_damage(whole, tmp_path):
     data = remux(whole, tmp_path / "a.ts").read_bytes()
     count = len(data) // 188
