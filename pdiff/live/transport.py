@@ -25,6 +25,7 @@ _OPTIONS = {
     "analyzeduration": "200000",
     "fpsprobesize": "0",
     "merge_pmt_versions": "1",  # An encoder that restarts may move its video to a new PID.
+    "correct_ts_overflow": "0",  # It takes a clock that is set back for one that leaps a day ahead.
 }
 _HLS_OPTIONS = {"http_persistent": "0", "http_multiple": "0", "live_start_index": "-1"}
 _TLS_PORTS = {"https": 443, "rtsps": 322}
