@@ -10,7 +10,7 @@ Cause = Literal["lost", "gap", "warm-up", "failed"]
 EXPLANATIONS = {
     "lost": "damaged or missing",
     "gap": "nothing was recorded",
-    "warm-up": "the model's history is filling",
+    "warm-up": "the model is warming up",
     "failed": "unreadable, or unsuited to the model",
 }
 

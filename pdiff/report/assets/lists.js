@@ -40,8 +40,11 @@ class List {
 
 const tag = (text, kind = "") => element("span", { className: `tag ${kind}` }, text);
 
+/** A long name wraps best after its separators. */
+const breakable = (name) => name.split(/(?<=[_/])/).flatMap((part) => [part, element("wbr")]);
+
 function words(title, ...lines) {
-  return element("span", { className: "words" }, element("b", {}, title), ...lines);
+  return element("span", { className: "words" }, element("b", {}, ...breakable(title)), ...lines);
 }
 
 function videoRow(video, onclick) {
@@ -50,6 +53,7 @@ function videoRow(video, onclick) {
   const text = words(video.name, element("small", {}, video.scored ? `${clock(video.seconds)} · ${found}` : "Not checked"));
   if (video.scored && video.unscored.some((span) => !span.routine)) text.append(tag("Partly checked"));
   else if (video.problems.length) text.append(tag(counted(video.problems.length, "problem")));
+  if (video.events.some(isFault)) text.append(tag("Camera fault", "fault"));
   return element("button", { className: "row", onclick }, text, sparkline(video.spark));
 }
 
@@ -66,7 +70,7 @@ function sparkline(scores) {
 
 function eventRow(event, onclick) {
   const text = words(when(event), element("span", { className: "description" }, event.title));
-  if (report.videos.length > 1) text.append(element("small", {}, event.parts[0].video.name));
+  if (report.videos.length > 1) text.append(element("small", {}, ...breakable(event.parts[0].video.name)));
   if (isAnomaly(event)) {
     text.append(element("small", {}, "Peak score ", element("span", { className: "peak" }, figure(event.peak))));
   }
