@@ -119,6 +119,7 @@ class FrameBuffer:
     features: dict[Signal, CachedFeature] = field(default_factory=dict)
     load: Callable[[Signal], Tensor | None] | None = None
     """In training, gives a signal's value for every row if that is kept on disk."""
+    watched: Tensor | None = None
     # Models that share a signal may run on different threads.
     _locks: dict[Signal, threading.RLock] = field(default_factory=dict, init=False)
 
@@ -298,6 +299,13 @@ class Clips:
     def backgrounds(self) -> Tensor:
         """(cameras, C, H, W), as bytes: each camera's background."""
         return self.buffer.backgrounds
+
+    @property
+    def watched(self) -> Tensor:
+        """(cameras, H, W): false where the scene leaves pixels out of the score, as on a clock."""
+        if self.buffer.watched is None:
+            return torch.ones_like(self.backgrounds[:, 0], dtype=torch.bool)
+        return self.buffer.watched
 
     @property
     def times(self) -> np.ndarray:

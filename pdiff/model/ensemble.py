@@ -92,12 +92,13 @@ class Ensemble(nn.Module):
         """Frames from `on_device`, each with its elapsed periods, its camera and its time."""
         return FrameBuffer(
             pixels=pixels,
-            elapsed=torch.as_tensor(elapsed, dtype=torch.float32).to(self.device),
-            cameras=torch.as_tensor(cameras, dtype=torch.long).to(self.device),
+            elapsed=torch.tensor(np.array(elapsed), dtype=torch.float32).to(self.device),
+            cameras=torch.tensor(np.array(cameras), dtype=torch.long).to(self.device),
             times=np.asarray(times, float),
             backgrounds=self.scene.backgrounds,
             runs=runs,
             aliases=self.aliases,
+            watched=self.scene.watched,
         )
 
     def parts(self, interface: type[P]) -> list[P]:
