@@ -225,7 +225,7 @@ class WeightedSum(pdiff.PostProcessor):
 
     def _steadied(self, values: Tensor) -> Tensor:
         if self.options.despike:
-            values = _median_of_three(values)
+            values = median_of_three(values)
         return _smoothed(self._softened(values), self.options.map_smoothing, self._map_reach)
 
     def _in_order(self, groups: list[Tensor]) -> Tensor:
@@ -269,7 +269,7 @@ def _scale_of(values: Tensor, term: Term) -> tuple[float, float]:
     return low, max(high - low, term.least_spread)
 
 
-def _median_of_three(values: Tensor) -> Tensor:
+def median_of_three(values: Tensor) -> Tensor:
     padded = torch.cat([values[:1], values, values[-1:]])
     before, after = padded[:-2], padded[2:]
     return values.minimum(before.maximum(after)).maximum(before.minimum(after))

@@ -62,3 +62,34 @@ class NoMemory(pdiff.Memory):
 
     def forward(self, features: Tensor, places: pdiff.Places) -> pdiff.Recall:
         return pdiff.Recall(features)
+
+
+class PrototypeMemory(pdiff.Memory):
+    """Recalls the nearest of the cluster centres of normal features. It needs no training."""
+
+    name = "prototypes"
+    prototypes: Tensor
+
+    class Options(pdiff.Options):
+        slots: PositiveInt = 512
+        """Clusters."""
+
+    def __init__(self, options: Options, setup: pdiff.Setup, channels: int) -> None:
+        super().__init__(options, setup, channels)
+        self.register_buffer("prototypes", torch.zeros(options.slots, channels))
+
+    def remember(self, patterns: Tensor) -> None:
+        """Cluster (N, channels) by k-means. The part that holds this memory calls it in `fit`."""
+        from sklearn.cluster import KMeans
+
+        distinct = patterns.unique(dim=0).cpu()
+        slots = len(self.prototypes)
+        if len(distinct) > slots:
+            k_means = KMeans(slots, init="random", n_init=1, max_iter=10, random_state=0)
+            distinct = torch.from_numpy(k_means.fit(distinct.numpy()).cluster_centers_)
+        self.prototypes.copy_(distinct[torch.arange(slots) % len(distinct)])
+
+    def forward(self, features: Tensor, places: pdiff.Places) -> pdiff.Recall:
+        likeness = features.movedim(1, 3) @ self.prototypes.T
+        nearest = (self.prototypes.square().sum(1) - 2 * likeness).argmin(3)
+        return pdiff.Recall(self.prototypes[nearest].movedim(3, 1))

@@ -61,6 +61,15 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], wanted: str)
     network.load_state_dict({name: weights.get(name, tensor) for name, tensor in own.items()})
 
 
+def require_backbone(name: str) -> None:
+    import timm
+
+    if not timm.is_model(name):
+        advice = pdiff.suggest(name, timm.list_models())
+        advice = advice if advice.startswith("Did") else "See timm.list_models()."
+        raise pdiff.RecipeError(f"timm has no backbone '{name}'. {advice}")
+
+
 class TimmFeatures(pdiff.Condition):
     """A frozen backbone's features of the first frame, as skips and a semantic vector."""
 
@@ -82,13 +91,8 @@ class TimmFeatures(pdiff.Condition):
         """Filters the last feature map, whose mean is the semantic vector."""
 
     def __init__(self, options: Options, setup: pdiff.Setup) -> None:
-        import timm
-
         super().__init__(options, setup)
-        if not timm.is_model(options.backbone):
-            advice = pdiff.suggest(options.backbone, timm.list_models())
-            advice = advice if advice.startswith("Did") else "See timm.list_models()."
-            raise pdiff.RecipeError(f"timm has no backbone '{options.backbone}'. {advice}")
+        require_backbone(options.backbone)
         if options.weights and not options.pretrained:
             raise pdiff.RecipeError(f"'{self.name}' is given weights, but pretrained is false")
         try:

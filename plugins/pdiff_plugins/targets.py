@@ -48,6 +48,8 @@ class FlowField(pdiff.Target):
         """How many of the newest flows are averaged."""
         still: PositiveFloat = 0.2
         """The speed, in pixels a frame, that has an activity of 1."""
+        despike: bool = False
+        """Limit each flow to twice the median speed nearby, so that a flash counts little."""
 
     def __init__(self, options: Options, setup: pdiff.Setup) -> None:
         super().__init__(options, setup)
@@ -68,7 +70,21 @@ class FlowField(pdiff.Target):
         return _length(observed) * (self.typical_speed / self.options.still)
 
     def _mean(self, clips: pdiff.Clips) -> Tensor:
-        return clips.latest(self.source, self.options.frames).mean(1)
+        flows = clips.latest(self.source, self.options.frames)
+        if self.options.despike:
+            speeds = flows.square().sum(2, keepdim=True).sqrt_()
+            # Nearby, since a runner is in no one cell for long.
+            limits = 2 * _median(pdiff.dilate(speeds, 5))
+            flows = flows * (limits / (speeds + 1e-6)).clamp_(max=1)
+        return flows.mean(1)
+
+
+def _median(values: Tensor) -> Tensor:
+    """Over the second axis. Three values, which is usual, need no sorting."""
+    if values.shape[1] != 3:
+        return values.median(1, keepdim=True).values
+    first, second, third = values.split(1, dim=1)
+    return second.minimum(first.maximum(third)).maximum(first.minimum(third))
 
 
 def _length(vectors: Tensor) -> Tensor:

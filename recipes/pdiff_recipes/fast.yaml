@@ -1,4 +1,4 @@
-# Our own recipe: four small patch diffusions that train in minutes on a CPU, on any fixed camera.
+# Our own recipe: five small patch diffusions that train in minutes on a CPU, on any fixed camera.
 #   pdiff train fast --data normal/ --out model
 description: Compact patch diffusion for any fixed camera, trained in minutes on a CPU
 footage: {size: 256, fps: 10, history: 5}
@@ -19,7 +19,10 @@ models:
   motion: # how fast and which way things go, at each depth in the scene
     type: patch-diffusion
     patch: 8
-    target: flow
+    target:
+      type: flow
+      source: {type: lk-flow, fast_things: true, least_change: 0.08}
+      despike: true
     conditions:
       position: {type: position, spacing: 96, columns: false}
     denoiser: mlp
@@ -28,21 +31,25 @@ models:
     train_cropper: {type: motion-weighted, count: 48, threshold: 1, still_weight: 0.002}
     score_cropper: {type: motion-gated, threshold: 1}
     errors: {error: distance}
-  scene: &scene # what appears where
+  # The next three describe the things in front of each stream's running background.
+  scene: &things # what appears where
     type: patch-diffusion
     patch: 8
-    target: foreground
-    denoiser: mlp
+    target: presence
+    denoiser: {type: mlp, width: 32, depth: 1}
     schedule: {type: log-normal, sigma: 0.5}
     sampler: {type: denoise, sigma: 0.25, noise: 0}
-    train_cropper: {type: motion-weighted, count: 24, threshold: 0.1}
-    score_cropper: {type: motion-gated, threshold: 0.1}
+    train_cropper: {type: motion-weighted, count: 24, threshold: 0.2, still_weight: 0.01}
+    score_cropper: {type: motion-gated, threshold: 0.4}
     errors: {error: distance}
   stays: # what stands still where
-    <<: *scene
-    target: {type: foreground, still: true, stray_reach: 0, floor: 0.25}
+    <<: *things
+    target: {type: dwell, reach: [48, 56]} # Few stop, so few places are seen.
+  colour:
+    <<: *things
+    target: tint
 train:
-  steps: 1200
+  steps: 800
   batch: 8
   learning_rate: 3e-3
   warmup: 100
@@ -52,20 +59,50 @@ train:
   motion_bias: 0.5
   precision: fp32
 score:
-  type: weighted-sum
+  type: strongest
   terms:
-    pixels: {window: 16, scale: quantile, least_spread: 0.03}
-    motion: {window: 8, scale: quantile, least_spread: 0.05, weight: 2}
-    # These two speak only when they pass nearly all that normal footage showed.
-    scene: &beyond {window: 8, scale: peak, least_spread: 0.4, onset: 1.3, weight: 30}
-    stays: *beyond
+    # These two are summed.
+    pixels:
+      description: Something moves in an unfamiliar way.
+      window: 16
+      scale: quantile
+      least_spread: 0.03
+    motion:
+      description: Something moves too fast, or the wrong way.
+      window: 8
+      scale: quantile
+      least_spread: 0.05
+      weight: 1.5
+    # Each of the others stands alone, and counts from the most that normal footage showed.
+    scene:
+      description: Something is where nothing like it goes.
+      window: 8
+      scale: peak
+      least_spread: 0.5
+      onset: 1
+      weight: 2
+    stays:
+      description: Something has stopped where nothing stays so long.
+      window: 8
+      scale: peak
+      least_spread: 0.7
+      onset: 1
+      weight: 2
+    colour:
+      description: Something has an unfamiliar colour.
+      window: 8
+      scale: peak
+      least_spread: 0.2
+      onset: 1
+      weight: 2
   despike: true
   knee: 1
   map_smoothing: 1.5
   smoothing: 5
   lookahead: 9
+  least_threshold: 1.5
 inference: {batch: 32, threads: per-model, precision: fp32}
-calibration: {margin: 0.15}
+calibration: {margin: 0}
 
 sizes:
   tiny:

@@ -6,6 +6,8 @@ import numpy as np
 from pdiff.demo.scene import Actor
 
 START, END, SECONDS = 3, 7, 9
+MARGIN = 1.1
+"""Scores must clear the threshold by this ratio, so that another CPU's rounding changes nothing."""
 
 
 def thing(x, y, **given):
@@ -59,11 +61,32 @@ NUISANCES = {
 """How the frames change, and how they are encoded."""
 
 
+def shaking(frames, seed=0):
+    """A camera on a pole in the wind: it sways by a pixel or two, and now and then by more."""
+    random, offset = np.random.default_rng(seed), np.zeros(2)
+    for frame in frames:
+        offset = 0.5 * offset + random.laplace(0, 0.8, 2)
+        size = frame.shape[1::-1]
+        yield cv2.warpAffine(frame, np.c_[np.eye(2), offset], size, borderMode=cv2.BORDER_REFLECT)
+
+
+def anomalies(scores):
+    """Earliest first."""
+    return sorted(scores.events, key=lambda event: event.start)
+
+
+def assert_quiet(scores, threshold, *, since=0, until=np.inf):
+    during = scores.score[(scores.time >= since) & (scores.time <= until)]
+    assert np.nanmax(during) * MARGIN < threshold
+    assert [e for e in anomalies(scores) if e.end >= since and e.start <= until] == []
+
+
 def assert_caught(scores, threshold, actor, size, *, since=START + 1):
     """Above the threshold for most of its stay, in an event whose box lies on it."""
     during = scores.score[(scores.time >= since) & (scores.time < END - 0.5)]
     assert np.mean(during > threshold) > 0.8
     event = max(scores.events, key=lambda event: event.peak)
+    assert event.peak > MARGIN * threshold
     assert START - 1 <= event.start <= since
     time = np.clip(scores.time[event.peak_frame], START, END - 0.1)
     box = np.array(actor.box(time)) * size[0] / 256

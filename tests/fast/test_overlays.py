@@ -11,6 +11,7 @@ from fast.situations import (
     SECONDS,
     START,
     assert_caught,
+    assert_quiet,
     thing,
     with_actor,
     with_clock,
@@ -31,11 +32,11 @@ ANOMALIES = {
     "ten pixels wide": thing(10, 112, size=(10, 10), colour=GREEN),
     "stops and stays": thing(40, 112, size=(16, 14), colour=(60, 90, 220), stops=STOPS),
 }
-# The room's real visitors are ten times the figures' size, and go every way at every speed. What
-# is normal for them is normal there, so the room is not asked for the others.
-CAUGHT = {
-    "car park": list(ANOMALIES),
-    "room": ["where nothing goes", "unfamiliar look", "stops and stays"],
+STAGES = ["car park", "room"]
+MISSED_IN_THE_ROOM = {
+    "too fast": "the room's visitors, ten times the figures' size, move as fast",
+    "wrong way": "the room's visitors go every way",
+    "ten pixels wide": "a colour term that caught it would alarm at people's clothes",
 }
 
 
@@ -72,13 +73,12 @@ def on_another_day(frames):
 
 
 def case(stage, name):
-    marks = []
-    if (stage, name) == ("room", "unfamiliar look"):
-        marks = [pytest.mark.xfail(reason="has no margin, and fails with AVX-512", strict=False)]
+    reason = MISSED_IN_THE_ROOM.get(name) if stage == "room" else None
+    marks = [pytest.mark.xfail(reason=reason, strict=False)] if reason else []
     return pytest.param(stage, name, marks=marks)
 
 
-@pytest.mark.parametrize(("stage", "name"), [case(s, n) for s in CAUGHT for n in CAUGHT[s]])
+@pytest.mark.parametrize(("stage", "name"), [case(s, n) for s in STAGES for n in ANOMALIES])
 def test_it_catches(stages, tmp_path, stage, name):
     (detector, later), actor = stages(stage), ANOMALIES[name]
     scores = detector.score(record(tmp_path / "t.mp4", on_another_day(with_actor(later, actor))))
@@ -87,8 +87,10 @@ def test_it_catches(stages, tmp_path, stage, name):
 
 
 @pytest.mark.parametrize("name", NUISANCES)
-@pytest.mark.parametrize("stage", CAUGHT)
+@pytest.mark.parametrize("stage", STAGES)
 def test_it_is_not_alarmed_by_the_clock_and(stages, tmp_path, stage, name):
     (detector, later), (change, x264) = stages(stage), NUISANCES[name]
     video = record(tmp_path / "t.mp4", on_another_day(change(later)), **x264)
-    assert detector.score(video).events == []
+    scores = detector.score(video)
+    assert scores.events == []
+    assert_quiet(scores, detector.threshold)

@@ -5,7 +5,17 @@ from dataclasses import replace
 import pytest
 
 import pdiff
-from fast.situations import END, NUISANCES, SECONDS, START, assert_caught, thing, with_clock
+from fast.situations import (
+    END,
+    NUISANCES,
+    SECONDS,
+    START,
+    assert_caught,
+    assert_quiet,
+    shaking,
+    thing,
+    with_clock,
+)
 from pdiff.demo.scene import HEIGHT, WALKING, WIDTH, film, record, walkers
 
 pytestmark = pytest.mark.slow
@@ -46,27 +56,32 @@ class TestOneCamera:
     @pytest.mark.parametrize("name", NUISANCES)
     def test_it_is_not_alarmed_by(self, detector, tmp_path, name):
         change, x264 = NUISANCES[name]
-        assert score(detector, tmp_path, change(street(20, 3)), **x264).events == []
+        scores = score(detector, tmp_path, change(street(20, 3)), **x264)
+        assert scores.events == []
+        assert_quiet(scores, detector.threshold)
 
     def test_false_alarms_on_new_footage_stay_within_the_promise(self, detector, tmp_path):
         scores = score(detector, tmp_path, street(300, 4))
         assert len(scores.events) * 3600 / 300 <= detector.metadata.calibration.alarms_per_hour
 
 
-def test_several_cameras_one_of_them_with_a_clock(tmp_path):
+def test_four_cameras_of_which_one_has_a_clock_and_one_shakes(tmp_path):
     def view(camera, seconds, seed, *extra, date="2026-03-14", time=36_000):
         frames = street(seconds, seed, *extra, camera=camera)
+        if camera == 3:
+            return shaking(frames, seed)
         return with_clock(frames, date, time) if camera == 1 else frames
 
-    for camera in range(3):
+    for camera in range(4):
         record(tmp_path / f"normal/{camera}.mp4", view(camera, 60, camera))
     detector = pdiff.train("fast", tmp_path / "normal", tmp_path / "model")
-    assert detector.metadata.cameras == 3
+    assert detector.metadata.cameras == 4
     ignored = (~detector.ensemble.scene.watched).float().mean((1, 2))
-    assert ignored[0] == ignored[2] == 0
+    assert ignored[0] == ignored[2] == ignored[3] == 0
     assert 0 < ignored[1] < 0.08
     later = {"date": "2027-11-28", "time": 86_390 - 3600}
-    for camera, name in enumerate(["stops and stays", "wrong way", "where nothing goes"]):
+    incidents = ["stops and stays", "wrong way", "where nothing goes", "unfamiliar look"]
+    for camera, name in enumerate(incidents):
         assert score(detector, tmp_path, view(camera, 20, 7, **later)).events == []
         scores = score(detector, tmp_path, view(camera, SECONDS, 8, ANOMALIES[name], **later))
         assert_caught(scores, detector.threshold, ANOMALIES[name], (WIDTH, HEIGHT), since=START + 2)

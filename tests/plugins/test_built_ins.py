@@ -18,7 +18,10 @@ from pdiff.testing import check
 
 BUILT_INS = [entry.component for entry in registry().entries if entry.origin == DISTRIBUTION]
 # Any component that isn't here, or in a tiny recipe, is checked with its defaults.
+TINY_VIT = {"backbone": "test_vit", "pretrained": False, "stage": 0, "size": 64, "stride": 16}
 SMALL = {
+    "extractor/timm": TINY_VIT,
+    "feature-residual": {"features": TINY_VIT, "memory": {"slots": 8}},
     "appearance-encoder": {"widths": [8, 16], "attention": [1]},
     "unet": {"widths": [8, 16], "attention": [1]},
     "timm": {"backbone": "resnet10t", "pretrained": False},
@@ -41,9 +44,9 @@ def random_raft(folder):
 
 
 def tiny_models():
-    """The options of each model in the tiny size of the recipes that others extend."""
+    """The options of each model in the tiny size of each family of recipes."""
     found = {}
-    for name in ("fast", "ma-pdm", "ts-memcvae"):
+    for name in ("accurate", "ma-pdm", "ts-memcvae"):
         for choice in pdiff.load_recipe(name, size="tiny").models.values():
             found.setdefault(choice.component, []).append(choice.options.model_dump(mode="json"))
     return found
@@ -52,7 +55,9 @@ def tiny_models():
 @pytest.mark.parametrize("component", BUILT_INS, ids=lambda c: f"{c.kind}/{c.name}")
 def test_contract(component, tmp_path, isolated_registry):
     pdiff.load_plugin(extractor.__file__)
-    options = random_raft(tmp_path) if component.name == "raft-flow" else SMALL.get(component.name)
+    options = SMALL.get(f"{component.kind}/{component.name}", SMALL.get(component.name))
+    if component.name == "raft-flow":
+        options = random_raft(tmp_path)
     in_recipes = tiny_models().get(component) if issubclass(component, pdiff.Model) else None
     for each in in_recipes or [options]:
         check(component, each)

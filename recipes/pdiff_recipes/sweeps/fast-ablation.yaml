@@ -4,15 +4,17 @@ recipe: fast
 rows:
   fast: {}
   pixels alone:
-    rescore: {score.terms: {motion: {weight: 0}, scene: {weight: 0}, stays: {weight: 0}}}
+    rescore:
+      score.terms: {motion: &off {weight: 0}, scene: *off, stays: *off, colour: *off}
   motion alone:
-    rescore: {score.terms: {pixels: {weight: 0}, scene: {weight: 0}, stays: {weight: 0}}}
-  scene alone:
-    rescore: {score.terms: {pixels: {weight: 0}, motion: {weight: 0}, scene: {onset: null}, stays: {weight: 0}}}
-  stays alone:
-    rescore: {score.terms: {pixels: {weight: 0}, motion: {weight: 0}, scene: {weight: 0}, stays: {onset: null}}}
+    rescore:
+      score.terms: {pixels: *off, scene: *off, stays: *off, colour: *off}
   pixels and motion:
-    rescore: {score.terms: {scene: {weight: 0}, stays: {weight: 0}}}
+    rescore:
+      score.terms: {scene: *off, stays: *off, colour: *off}
+  scene, stays and colour:
+    rescore:
+      score.terms: {pixels: *off, motion: *off}
   no filtering over time:
     rescore: {score.despike: false, score.map_smoothing: 0, score.smoothing: 0}
   no conditions:

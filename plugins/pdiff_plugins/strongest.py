@@ -1,0 +1,138 @@
+"""The post-processor of `fast` and `accurate`: at each place, the strongest evidence counts."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+import pdiff
+from pdiff_plugins.fusion import WeightedSum, median_of_three
+
+_NOMINAL_FPS = 10
+_FOLLOW = 13
+"""The side, in cells of 8 pixels, of the square within which smoothing follows a moving thing."""
+_SECONDS_A_PEAK_SPARED, _MOST_PEAKS_SPARED = 120, 5
+
+
+class Strongest(WeightedSum):
+    """Sums the terms that have no onset, and takes the greatest of that and each other term.
+
+    So faint signs of one moving thing add up, while a quiet term can't cancel another's alarm.
+    Each place is smoothed over time by itself, and the score is the map's highest value. Times are
+    in tenths of a second, which are frames at 10 fps.
+    """
+
+    class Options(WeightedSum.Options):
+        least_threshold: PositiveFloat = 1
+        """The threshold of a camera whose normal scores never rise above zero."""
+
+    @classmethod
+    def check_options(cls, options: Any, models: Collection[str]) -> None:
+        super().check_options(options, models)
+        if not options.terms:
+            raise ValueError(f"score.terms: '{cls.name}' needs at least one")
+        for name, term in options.terms.items():
+            if term.window is None:
+                raise ValueError(f"score.terms.{name}: '{cls.name}' needs a window")
+
+    def __init__(
+        self, options: Options, setup: pdiff.Setup, offered: Mapping[str, Sequence[str]]
+    ) -> None:
+        super().__init__(options, setup, offered)
+        terms = list(self.settings.values())
+        summed = [index for index, term in enumerate(terms) if term.onset is None]
+        alone = [[index] for index, term in enumerate(terms) if term.onset is not None]
+        self._groups = [summed, *alone] if summed else alone
+
+        frames_a_tenth = min((setup.fps or _NOMINAL_FPS) / _NOMINAL_FPS, 1)
+        left = max(round(options.lookahead * frames_a_tenth) - self._despike_reach, 0)
+        self._map_reach = min(round(1.3 * options.map_smoothing * frames_a_tenth), left)
+        self._score_reach = min(round(3 * options.smoothing * frames_a_tenth), left)
+        self.lookahead = self._despike_reach + max(self._map_reach, self._score_reach)
+
+    def pool(self, errors: pdiff.Errors, watched: Tensor | None) -> pdiff.Errors:
+        pooled = super().pool(errors, watched)
+        maps = {}
+        for name, windows in pooled.maps.items():
+            cells = functional.max_pool2d(windows, 2)
+            # What is nearly everywhere, such as noise or rain, is no incident.
+            everywhere = cells.flatten(1).kthvalue(cells[0].numel() // 4 + 1).values
+            maps[name] = cells.sub_(everywhere[:, None, None]).relu_()
+        return pooled.with_values(maps, {name: cells.amax((1, 2)) for name, cells in maps.items()})
+
+    def scale(self, pooled: pdiff.Errors, state: Any) -> pdiff.Errors:
+        centres = self.centres[pooled.cameras, :, None, None]
+        spreads = self.spreads[pooled.cameras, :, None, None]
+        terms = []
+        for index, (name, term) in enumerate(self.settings.items()):
+            scaled = (term.transformed(pooled.maps[name]) - centres[:, index]) / spreads[:, index]
+            terms.append(term.weight * (scaled - (term.onset or 0)))
+        return pooled.with_values({"terms": torch.stack(terms, dim=1)})
+
+    def fuse(self, scaled: pdiff.Errors) -> pdiff.Fused:
+        options, terms = self.options, scaled.maps["terms"]
+        raw = self._evidence(terms).amax((1, 2, 3))
+        if options.despike:
+            terms = median_of_three(terms)
+        evidence = self._evidence(terms)
+        # A thing moves, so it is the highest value round each place that is smoothed. The map then
+        # has the shape of the last few frames, at that height.
+        nearby = pdiff.dilate(evidence, _FOLLOW)
+        height = _smoothed(nearby, scaled.times, options.smoothing, self._score_reach)
+        shape = _smoothed(evidence, scaled.times, options.map_smoothing, self._map_reach)
+        # Once a thing has gone, its trace still says where it was.
+        shape = shape.maximum(
+            _smoothed(evidence, scaled.times, options.smoothing, self._score_reach)
+        )
+        groups = shape + (height - pdiff.dilate(shape, _FOLLOW))
+
+        term_maps = self._shared_out(groups, terms)
+        anomaly_map = groups.amax(1)
+        worst = anomaly_map.flatten(1).max(1).indices
+        shares = term_maps.flatten(2)[torch.arange(len(scaled)), :, worst]
+        return pdiff.Fused(shares, _doubled(anomaly_map.relu()), raw, _doubled(term_maps))
+
+    def levels(self, normal: pdiff.NormalScores, margin: float) -> tuple[float, float]:
+        """Long footage holds a few oddities, so its very highest peaks are passed over."""
+        spared = min(normal.seconds // _SECONDS_A_PEAK_SPARED, _MOST_PEAKS_SPARED)
+        high = max(normal.peaks[min(int(spared), len(normal.peaks) - 1)], 0)
+        # A soft maximum: the threshold starts to rise before normal scores have reached the least.
+        threshold = math.cbrt(self.options.least_threshold**3 + (high * (1 + margin)) ** 3)
+        return max(normal.median, 0), threshold
+
+    def _evidence(self, terms: Tensor) -> Tensor:
+        """(B, groups, h, w): each group's sum, which is logarithmic above the knee."""
+        sums = torch.stack([terms[:, group].sum(1) for group in self._groups], dim=1)
+        if (knee := self.options.knee) is None:
+            return sums
+        return sums.clamp(max=knee) + knee * (sums / knee).clamp_(min=1).log_()
+
+    def _shared_out(self, groups: Tensor, terms: Tensor) -> Tensor:
+        """(B, terms, h, w): each place's value, divided among the terms of its strongest group."""
+        values, strongest = groups.max(1, keepdim=True)
+        shares = torch.empty_like(terms)
+        for number, group in enumerate(self._groups):
+            parts = terms[:, group].relu() + 1e-3
+            shares[:, group] = parts / parts.sum(1, keepdim=True) * (values * (strongest == number))
+        return shares
+
+
+def _smoothed(values: Tensor, times: np.ndarray, tenths: float, reach: int) -> Tensor:
+    """A Gaussian over time along the first axis, of at most `reach` frames to either side."""
+    if not reach:
+        return values
+    rows = np.arange(len(times))
+    weights = np.exp(-0.5 * np.square((times[:, None] - times) * _NOMINAL_FPS / tenths))
+    weights[np.abs(rows[:, None] - rows) > reach] = 0
+    weights[weights < 1e-6] = 0  # Denormal numbers are slow.
+    mixing = torch.from_numpy(weights / weights.sum(1, keepdims=True)).to(values)
+    return (mixing @ values.flatten(1)).view_as(values)
+
+
+def _doubled(maps: Tensor) -> Tensor:
+    return maps.repeat_interleave(2, dim=-2).repeat_interleave(2, dim=-1)

@@ -1,0 +1,128 @@
+"""Targets that describe the things in front of the background: where, how long, what colour."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional
+
+import pdiff
+from pdiff_plugins.background import CONTRAST, DWELL, PRESENCE, TINT
+
+_FOLDS = 8
+_CONSISTENT = 1.5
+"""A reach is enough if no fold of the footage exceeds the others' tolerance by this ratio."""
+
+
+class _Things(pdiff.Target):
+    """A function of the running background's channels."""
+
+    class Options(pdiff.Options):
+        background: pdiff.Choice[pdiff.Extractor] = pdiff.choose("running-background")
+        """Finds the things. Another extractor must give the same channels."""
+
+    def __init__(self, options: Options, setup: pdiff.Setup) -> None:
+        super().__init__(options, setup)
+        self.background = options.background.build(setup)
+        _, height, width = self.background.shape
+        channels = self.describe(torch.zeros(1, *self.background.shape)).shape[1]
+        self.shape = (channels, height, width)
+
+    @abstractmethod
+    def describe(self, things: Tensor) -> Tensor:
+        """(B, K, h, w), from the background's channels."""
+
+    def observe(self, clips: pdiff.Clips) -> Tensor:
+        things = clips.latest(self.background)[:, 0]
+        if not clips.watched.all():
+            # A clock's digits arrive and stay too, and would make that normal all round it.
+            hidden = functional.adaptive_max_pool2d((~clips.watched).float(), self.shape[1:])
+            things = things * (1 - hidden[clips.cameras, None])
+        return self.describe(things)
+
+    def activity(self, observed: Tensor) -> Tensor:
+        return observed.abs().amax(1)
+
+
+class Tint(_Things):
+    """The colour of things, wherever they are. In grey or under infrared they have none."""
+
+    def describe(self, things: Tensor) -> Tensor:
+        return 5 * things[:, TINT]
+
+
+class _Tolerated(_Things):
+    """Values in units of a tolerance: the most that normal footage showed nearby.
+
+    How far "nearby" reaches is cross-validated for each camera. Where people keep to a path it is
+    short, and where each takes a new line it is long.
+    """
+
+    tolerance: Tensor
+
+    class Options(_Things.Options):
+        reach: tuple[PositiveInt, PositiveInt] = (16, 56)
+        """The least and most frame pixels over which what was normal in one place is tolerated."""
+        floor: PositiveFloat = 0.1
+        """The least tolerance. A cell that is fully covered has a value of 1."""
+
+    def __init__(self, options: Options, setup: pdiff.Setup) -> None:
+        super().__init__(options, setup)
+        self.register_buffer("tolerance", torch.ones(setup.cameras, *self.shape))
+
+    def fit(self, sample: Sequence[pdiff.Clips]) -> None:
+        seen = defaultdict(list)
+        for clips in sample:
+            values = super().observe(clips)
+            for camera in clips.cameras.unique().tolist():
+                seen[camera].append(values[clips.cameras == camera].amax(0))
+        for camera, maxima in seen.items():
+            folds = torch.stack(maxima).tensor_split(min(_FOLDS, len(maxima)))
+            most = torch.stack([fold.amax(0) for fold in folds])
+            self.tolerance[camera] = self._tolerance_of(most)
+
+    def observe(self, clips: pdiff.Clips) -> Tensor:
+        return 2 * super().observe(clips) / self.tolerance.index_select(0, clips.cameras)
+
+    def _tolerance_of(self, folds: Tensor) -> Tensor:
+        """(K, h, w), from the most that each fold of one camera's footage showed."""
+        least, most = sorted(max(pixels // self.cell, 1) for pixels in self.options.reach)
+        floor = self.options.floor
+        # A cell more than the folds need of each other.
+        enough = (r for r in range(least, most) if _unexplained(folds, r - 1).max() < floor)
+        reach = next(enough, most)
+        nearby = pdiff.blur(pdiff.dilate(folds.amax(0, keepdim=True), 2 * reach + 1))[0]
+        # What turned up in new places in two folds may turn up anywhere. Once may be an incident.
+        unexplained = _unexplained(folds, reach).sort(dim=0).values[-2:][0]
+        return nearby + (_CONSISTENT * unexplained).clamp(min=floor)[:, None, None]
+
+
+def _unexplained(folds: Tensor, reach: int) -> Tensor:
+    """(folds, K): the floor that each fold needs, if the others set the tolerance."""
+    if len(folds) == 1:
+        return folds.amax((2, 3))
+    others = pdiff.dilate(folds, 2 * reach + 1).topk(2, dim=0).values[1]
+    return (folds / _CONSISTENT - others).amax((2, 3))
+
+
+class Presence(_Tolerated):
+    """Where things are, how large, and how much they stand out, against what is normal there."""
+
+    def describe(self, things: Tensor) -> Tensor:
+        return _with_surroundings(torch.cat([things[:, PRESENCE], things[:, CONTRAST] / 2], dim=1))
+
+
+class Dwell(_Tolerated):
+    """Where things have stood still and for how long, against what is normal there."""
+
+    def describe(self, things: Tensor) -> Tensor:
+        return _with_surroundings(things[:, DWELL])
+
+
+def _with_surroundings(values: Tensor) -> Tensor:
+    """Each occupied cell also gets the means round it, which tell a large thing from a small."""
+    is_occupied = values[:, :1] > 0
+    return torch.cat([values, 1.5 * pdiff.box_mean(values, 3) * is_occupied], dim=1)
