@@ -39,7 +39,7 @@ _MOVING_SHARE = 0.3
 """A thing is on the move while more than this much of it changes."""
 _FOLLOWING = 0.5
 """The seconds by which the background lags the light. Only quicker change can be a thing."""
-_DWELL_RAMPS = ((0.5, 1.5), (15, 45))
+_DWELL_RAMPS = ((0.3, 1.3), (15, 45))
 """The seconds of stillness over which each of the `DWELL` channels rises from 0 to 1."""
 
 

@@ -59,7 +59,7 @@ train:
   motion_bias: 0.5
   precision: fp32
 score:
-  type: strongest
+  type: positive-sum
   terms:
     # These two are summed.
     pixels:
@@ -73,7 +73,7 @@ score:
       scale: quantile
       least_spread: 0.05
       weight: 1.5
-    # Each of the others stands alone, and counts from the most that normal footage showed.
+    # Each of the others counts only above the most that normal footage showed.
     scene:
       description: Something is where nothing like it goes.
       window: 8

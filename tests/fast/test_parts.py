@@ -154,12 +154,12 @@ def test_prototypes_recall_the_nearest_normal_pattern():
     assert recalled.flatten().tolist() == pytest.approx([0, 0.1, 4, 4.1])
 
 
-class TestStrongest:
+class TestPositiveSum:
     TERMS = {"a": {"window": 8}, "b": {"window": 8}, "c": {"window": 8, "onset": 1, "weight": 2}}
 
     def build(self, fps=10, **options):
         choice = pdiff.Choice.of(
-            pdiff.PostProcessor, {"type": "strongest", "terms": self.TERMS} | options
+            pdiff.PostProcessor, {"type": "positive-sum", "terms": self.TERMS} | options
         )
         return choice.build(replace(SETUP, fps=fps), dict.fromkeys(self.TERMS, ("error",)))
 
@@ -170,12 +170,12 @@ class TestStrongest:
         pooled = pdiff.Errors(named, {}, torch.zeros(count).long(), np.arange(count) / 10)
         return fusion.fuse(fusion.scale(pooled, None))
 
-    def test_terms_add_up_in_one_place_unless_they_have_an_onset(self):
+    def test_terms_add_up_in_one_place_and_none_cancels_one_with_an_onset(self):
         maps = torch.zeros(2, 3, 18, 32)
         maps[0, :, 4, 4] = torch.tensor([1, 2, 2.0])
         maps[1, :, 4, 4] = torch.tensor([-5, -5, 2.0])
         assert self.fuse(maps).terms.flatten().tolist() == pytest.approx(
-            [1, 2, 0, 0, 0, 2], abs=0.01
+            [1, 2, 2, 0, 0, 2], abs=0.01
         )
 
     def test_smoothing_follows_a_thing_and_the_score_is_the_maps_peak(self):

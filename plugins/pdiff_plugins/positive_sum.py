@@ -1,4 +1,4 @@
-"""The post-processor of `fast` and `accurate`: at each place, the strongest evidence counts."""
+"""The post-processor of `fast` and `accurate`: evidence that adds up place by place."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -19,10 +19,10 @@ _FOLLOW = 13
 _SECONDS_A_PEAK_SPARED, _MOST_PEAKS_SPARED = 120, 5
 
 
-class Strongest(WeightedSum):
-    """Sums the terms that have no onset, and takes the greatest of that and each other term.
+class PositiveSum(WeightedSum):
+    """Adds up the evidence at each place, so that no quiet term cancels another's alarm.
 
-    So faint signs of one moving thing add up, while a quiet term can't cancel another's alarm.
+    Terms with no onset are summed first. That sum and each other term count only above zero.
     Each place is smoothed over time by itself, and the score is the map's highest value. Times are
     in tenths of a second, which are frames at 10 fps.
     """
@@ -76,23 +76,21 @@ class Strongest(WeightedSum):
 
     def fuse(self, scaled: pdiff.Errors) -> pdiff.Fused:
         options, terms = self.options, scaled.maps["terms"]
-        raw = self._evidence(terms).amax((1, 2, 3))
+        raw = self._evidence(terms).amax((1, 2))
         if options.despike:
             terms = median_of_three(terms)
         evidence = self._evidence(terms)
-        # A thing moves, so it is the highest value round each place that is smoothed. The map then
-        # has the shape of the last few frames, at that height.
-        nearby = pdiff.dilate(evidence, _FOLLOW)
-        height = _smoothed(nearby, scaled.times, options.smoothing, self._score_reach)
-        shape = _smoothed(evidence, scaled.times, options.map_smoothing, self._map_reach)
-        # Once a thing has gone, its trace still says where it was.
-        shape = shape.maximum(
-            _smoothed(evidence, scaled.times, options.smoothing, self._score_reach)
-        )
-        groups = shape + (height - pdiff.dilate(shape, _FOLLOW))
+        briefly = _gaussian(scaled.times, options.map_smoothing, self._map_reach).to(terms)
+        slowly = _gaussian(scaled.times, options.smoothing, self._score_reach).to(terms)
 
-        term_maps = self._shared_out(groups, terms)
-        anomaly_map = groups.amax(1)
+        # A thing moves, so it is the highest value round each place that is smoothed.
+        height = _mixed(slowly, pdiff.dilate(evidence, _FOLLOW))
+        # The map has that height, and the shape of the last few frames or of a thing's trace.
+        shape = _mixed(briefly, evidence).maximum(_mixed(slowly, evidence))
+        anomaly_map = shape + (height - pdiff.dilate(shape, _FOLLOW))
+
+        parts = _mixed(slowly, self._positive_parts(terms)) + 1e-4
+        term_maps = parts * (anomaly_map / parts.sum(1))[:, None]
         worst = anomaly_map.flatten(1).max(1).indices
         shares = term_maps.flatten(2)[torch.arange(len(scaled)), :, worst]
         return pdiff.Fused(shares, _doubled(anomaly_map.relu()), raw, _doubled(term_maps))
@@ -106,32 +104,35 @@ class Strongest(WeightedSum):
         return max(normal.median, 0), threshold
 
     def _evidence(self, terms: Tensor) -> Tensor:
-        """(B, groups, h, w): each group's sum, which is logarithmic above the knee."""
-        sums = torch.stack([terms[:, group].sum(1) for group in self._groups], dim=1)
+        """(B, h, w): the sum of the groups above zero, or else the highest group."""
+        groups = torch.stack([terms[:, group].sum(1) for group in self._groups], dim=1)
+        total = groups.relu().sum(1) + groups.amax(1).clamp_(max=0)
         if (knee := self.options.knee) is None:
-            return sums
-        return sums.clamp(max=knee) + knee * (sums / knee).clamp_(min=1).log_()
+            return total
+        return total.clamp(max=knee) + knee * (total / knee).clamp_(min=1).log_()
 
-    def _shared_out(self, groups: Tensor, terms: Tensor) -> Tensor:
-        """(B, terms, h, w): each place's value, divided among the terms of its strongest group."""
-        values, strongest = groups.max(1, keepdim=True)
-        shares = torch.empty_like(terms)
-        for number, group in enumerate(self._groups):
-            parts = terms[:, group].relu() + 1e-3
-            shares[:, group] = parts / parts.sum(1, keepdim=True) * (values * (strongest == number))
-        return shares
+    def _positive_parts(self, terms: Tensor) -> Tensor:
+        """What each term has to say, where its group is above zero."""
+        parts = terms.relu()
+        if len(first := self._groups[0]) > 1:
+            total = terms[:, first].sum(1, keepdim=True).relu_()
+            parts[:, first] *= total / (parts[:, first].sum(1, keepdim=True) + 1e-6)
+        return parts
 
 
-def _smoothed(values: Tensor, times: np.ndarray, tenths: float, reach: int) -> Tensor:
-    """A Gaussian over time along the first axis, of at most `reach` frames to either side."""
+def _gaussian(times: np.ndarray, tenths: float, reach: int) -> Tensor:
+    """(B, B): weights over time, of at most `reach` frames to either side of each."""
     if not reach:
-        return values
+        return torch.eye(len(times))
     rows = np.arange(len(times))
     weights = np.exp(-0.5 * np.square((times[:, None] - times) * _NOMINAL_FPS / tenths))
     weights[np.abs(rows[:, None] - rows) > reach] = 0
     weights[weights < 1e-6] = 0  # Denormal numbers are slow.
-    mixing = torch.from_numpy(weights / weights.sum(1, keepdims=True)).to(values)
-    return (mixing @ values.flatten(1)).view_as(values)
+    return torch.from_numpy(weights / weights.sum(1, keepdims=True))
+
+
+def _mixed(weights: Tensor, values: Tensor) -> Tensor:
+    return (weights @ values.flatten(1)).view_as(values)
 
 
 def _doubled(maps: Tensor) -> Tensor:
