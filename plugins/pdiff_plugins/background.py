@@ -128,7 +128,8 @@ class _Subtractor:
 
         moved = _length(picture - self._lately) > 0.8 * compared.tolerance
         self._lately += (picture - self._lately) * self._rate(0.2)
-        self._time_stillness(things, moved)
+        # What matches the recent layer hasn't arrived, even where the older one is being used.
+        self._time_stillness(things & (distances[0] > compared.tolerance), moved)
         self._covered_seconds = self._timed(self._covered_seconds, things, 1)
         self._held = cv2.dilate(things.view(np.uint8), _NEIGHBOURS).view(bool)
 
@@ -177,7 +178,9 @@ class _Subtractor:
         # Nor does it start in a thing that is on the move, which may trail some stale background.
         count, regions = _regions(things)
         areas = np.bincount(regions[things], minlength=count)
-        is_moving = (np.bincount(regions[moved], minlength=count) > _MOVING_SHARE * areas)[regions]
+        is_moving = (np.bincount(regions[moved & things], minlength=count) > _MOVING_SHARE * areas)[
+            regions
+        ]
         unwound = _UNWINDING * self._step * moved
         unwound += self._step * (is_moving & (self._still_seconds < 1))
         seconds = self._timed(self._still_seconds, things, 0.3) - unwound
