@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ _FRAMES_FOR_PCA = 32
 _BATCHES_TO_REMEMBER, _PATTERNS_TO_CLUSTER = 48, 8000
 _LINGER_SECONDS = 10
 """How long a place is still looked at after a thing was there, since it may have left another."""
+_DRIFT = 0.12
+"""How much further from the memory familiar scenery lies in new footage than in training."""
 _CHANGED = 0.5
 """The distance between features of unit length at which a place counts as wholly changed."""
 
@@ -106,22 +109,14 @@ class TimmBackbone(pdiff.Extractor):
         return features - features.mean((2, 3), keepdim=True)
 
     def _load_weights(self) -> None:
-        file = self.options.weights
-        # They go through timm, which fits a transformer's table of positions to the input's size.
-        if file:
-            read_weights(self.name, file, dict)  # For its account of a missing or foreign file.
-        source = {"pretrained_cfg_overlay": {"file": str(Path(file).expanduser())}} if file else {}
-
-        def through_timm() -> dict[str, Tensor]:
-            return self._create(pretrained=True, **source).state_dict()
-
-        try:
-            weights = through_timm() if file else read_weights(self.name, None, through_timm)
-        except (KeyError, RuntimeError, ValueError) as error:
-            raise pdiff.ModelError(
-                f"{file} has not the weights of {self.options.backbone}."
-            ) from error
-        load_weights(self.backbone.network, weights, self.options.backbone)
+        network, file = self.backbone.network, self.options.weights
+        weights = read_weights(self.name, file, lambda: self._create(pretrained=True).state_dict())
+        if file and weights.keys() >= dict(network.named_parameters()).keys():
+            # Again through timm, which fits a transformer's table of positions to the input.
+            source = {"file": str(Path(file).expanduser())}
+            with suppress(RuntimeError):  # If the shapes differ, `load_weights` says which.
+                weights = self._create(pretrained=True, pretrained_cfg_overlay=source).state_dict()
+        load_weights(network, weights, self.options.backbone)
 
     def _create(self, **settings: Any) -> Any:
         import timm
@@ -148,7 +143,11 @@ class FeatureResidual(pdiff.Target):
     """A backbone's features, less what a memory of normal patterns recalls for them.
 
     It is zero except where a thing is or lately was, so the scenery raises nothing in any light.
+    In a light that makes even the scenery unfamiliar, things are so too, and it shrinks to match.
     """
+
+    familiar: Tensor
+    """The longest that a frame's median residual may be, in a light that is known."""
 
     class Options(pdiff.Options):
         features: pdiff.Choice[pdiff.Extractor] = pdiff.choose("timm")
@@ -165,6 +164,7 @@ class FeatureResidual(pdiff.Target):
         self.shape, self.fps = self.features.shape, self.features.fps
         self.input_size = self.features.input_size
         self.memory = options.memory.build(setup, self.shape[0])
+        self.register_buffer("familiar", torch.ones(()))
         if any(weight.requires_grad for weight in self.memory.parameters()):
             raise pdiff.RecipeError(f"'{self.name}' can't train the memory '{self.memory.name}'")
 
@@ -182,6 +182,8 @@ class FeatureResidual(pdiff.Target):
             marks = (torch.arange(count, device=totals.device) + 0.5) / count * totals[-1]
             patterns.append(features[torch.searchsorted(totals, marks)])
         self.memory.remember(torch.cat(patterns))
+        residuals = (self._residual(c.latest(self.features)[:, 0], c.cameras) for c in batches)
+        self.familiar.copy_(torch.cat([*map(_median_length, residuals)]).quantile(0.95) + _DRIFT)
 
     def initial_state(self) -> _Watch:
         return _Watch()
@@ -192,11 +194,14 @@ class FeatureResidual(pdiff.Target):
         steps = zip(features, covered, window.times, strict=True)
         interest = torch.stack([_interest(*step, window.state) for step in steps])
         if isinstance(self.memory, PrototypeMemory):
-            origin = torch.zeros_like(window.cameras)
-            places = pdiff.Places(window.cameras, origin, origin)
-            features = features - self.memory(features, places).features
+            features = self._residual(features, window.cameras)
+            interest *= (self.familiar / _median_length(features)).clamp(max=1).view(-1, 1, 1, 1)
         # A usual residual is about half a unit long, and so each channel's variance is about 1.
         return features * interest * (2 * math.sqrt(self.shape[0]))
+
+    def _residual(self, features: Tensor, cameras: Tensor) -> Tensor:
+        origin = torch.zeros_like(cameras)
+        return features - self.memory(features, pdiff.Places(cameras, origin, origin)).features
 
     def _covered(self, things: Tensor) -> Tensor:
         """(N, 1, h, w) on the features' grid: 1 where things cover a quarter of a cell."""
@@ -215,6 +220,11 @@ def _interest(features: Tensor, covered: Tensor, time: float, watch: _Watch) -> 
     watch.visited = covered.maximum(watch.visited - passed)
     watch.usual = watch.usual.lerp(features, passed * (1 - covered))
     return covered.maximum((2 * watch.visited).clamp(max=1) * changed)
+
+
+def _median_length(vectors: Tensor) -> Tensor:
+    """(N,), over the places of each of (N, K, h, w)."""
+    return vectors.norm(dim=1).flatten(1).median(1).values
 
 
 def _spread(sample: Sequence[pdiff.Clips], most: int) -> Sequence[pdiff.Clips]:

@@ -1,6 +1,7 @@
-"""The unchanged recipe `fast`, while a real scene changes. An incident follows each change."""
+"""The unchanged recipes, while a real scene changes. An incident follows each change."""
 
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -25,17 +26,27 @@ def pictures(test_data):
 
 
 @pytest.fixture(scope="module")
-def model(pictures, tmp_path_factory):
-    """It has seen an afternoon, and nothing else."""
+def models(pictures, tmp_path_factory):
+    """The folder of each recipe's model, which has seen an afternoon and nothing else."""
     folder = tmp_path_factory.mktemp("site")
     normal = record(folder / "normal.mp4", film(dissolving(pictures(site.AFTERNOON), 90), 1))
-    pdiff.train("fast", normal, folder / "model")
-    return folder / "model"
+
+    @cache
+    def model(recipe):
+        try:
+            pdiff.train(recipe, normal, folder / recipe)
+        except pdiff.ModelError as error:
+            if "could not be downloaded" in str(error):
+                pytest.skip(str(error))
+            raise
+        return folder / recipe
+
+    return model
 
 
 @pytest.fixture(scope="module")
-def detector(model):
-    return pdiff.Detector.load(model)
+def detector(models):
+    return pdiff.Detector.load(models("fast"))
 
 
 def assert_has_its_own_event(scores, threshold, actor):
@@ -67,7 +78,9 @@ def changes(pictures):
 @pytest.mark.parametrize(
     "name", ["dusk", "infrared", "floodlights", "spotlight", "exposure", "nudge"]
 )
-def test_only_the_incident_is_an_anomaly_after(detector, pictures, tmp_path, name):
+@pytest.mark.parametrize("recipe", ["fast", "accurate"])
+def test_only_the_incident_is_an_anomaly_after(models, pictures, tmp_path, recipe, name):
+    detector = pdiff.Detector.load(models(recipe))
     scenery, change, start = changes(pictures)[name]
     frames = film(scenery, 2, runner(start))
     if change:
@@ -79,8 +92,8 @@ def test_only_the_incident_is_an_anomaly_after(detector, pictures, tmp_path, nam
     assert ("moved" in [event.kind for event in scores.faults]) == (name == "nudge")
 
 
-def test_a_van_parks_becomes_part_of_the_scene_and_leaves(model, pictures, tmp_path):
-    detector = pdiff.Detector.load(model, overrides=[f"events.settle_seconds={SETTLE}"])
+def test_a_van_parks_becomes_part_of_the_scene_and_leaves(models, pictures, tmp_path):
+    detector = pdiff.Detector.load(models("fast"), overrides=[f"events.settle_seconds={SETTLE}"])
     parked = replace(VAN, leaves=42)
     leaving = replace(VAN, start=42, x=98, speed=-30, stops=np.inf)
     runners = [replace(runner(14), x=160, leaves=16), runner(34), runner(54)]
