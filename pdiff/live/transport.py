@@ -98,7 +98,6 @@ def _open(
         format=format,
         container_options=options,
         timeout=timeout,
-        metadata_errors="replace",
         io_open=fetcher,
     )
 

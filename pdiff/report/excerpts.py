@@ -77,7 +77,7 @@ class Excerpts:
         frames = self._file.decode(self._stream)
         shown = next(frames)
         for frame in frames:
-            if frame.time > time + _ROUNDING:
+            if (frame.time or 0) > time + _ROUNDING:
                 break
             shown = frame
         return shown.to_ndarray(format="bgr24")[: self._height]

@@ -7,6 +7,7 @@ passes over most damage without a word, so each kind of container needs its own 
 
 import io
 import re
+import warnings
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
@@ -37,6 +38,8 @@ _OPTIONS = {
     "merge_pmt_versions": "1",  # Follow the pictures when a recorder gives them a new PID.
     "correct_ts_overflow": "0",  # It takes a clock that is set back for one that leaps a day ahead.
 }
+# A format is known only once it is open, so each is also given the options meant for the others.
+warnings.filterwarnings("ignore", category=av.error.UnusedOptionWarning, module=r"pdiff\.")
 
 _THREADED_FROM_PIXELS = 640 * 480  # Smaller pictures decode faster than threads hand them over.
 _HIDES_BLOCK_EDGES = 7  # Shrinking by this much smooths them as the decoder would have.
@@ -58,9 +61,7 @@ class Demuxer:
         # An absolute path, so that FFmpeg never takes a name with a colon for a protocol.
         file = _JoinedFiles([path, *fragments]) if fragments else str(path.absolute())
         try:
-            self._container = av.open(
-                file, "r", container_options=_OPTIONS, metadata_errors="replace"
-            )
+            self._container = av.open(file, "r", container_options=_OPTIONS)
         except av.FFmpegError as error:
             hint = "It may be incomplete, or not a video."
             if path.suffix.lower() == ".m4s":
@@ -245,7 +246,7 @@ class Demuxer:
         """The last packets under an old PID, which FFmpeg would give only at the file's end."""
         start, latest = self._positions[0], self._positions[-1]
         with av.open(io.BytesIO(self._bytes(start, seam)), "r", format="mpegts") as before:
-            pictures = [packet for packet in _demux(before) if packet.stream.type == "video"]
+            pictures = [p for p in _demux(before) if p.stream and p.stream.type == "video"]
         held = [packet for packet in pictures if start + (packet.pos or 0) > latest]
         for packet in held:
             packet.stream = self.stream
