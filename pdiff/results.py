@@ -1,8 +1,10 @@
 """The files that scoring writes and evaluation reads."""
 
+import hashlib
 import math
+from base64 import b32encode
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -66,11 +68,24 @@ class Event:
     pieces: tuple[tuple[str, int, int], ...] = ()
     """If it runs on from `video` into a recorder's next files: each one's name, and its first and
     last frame there. The other fields count on from the start of `video`."""
+    id: str | None = None
+    """Names it within a folder of results. Scoring again gives the same event the same id."""
+    began: str | None = None
+    """The date and time of its start in ISO 8601, if the video's name or metadata tells them."""
 
     @property
     def parts(self) -> tuple[tuple[str, int, int], ...]:
         """Its first and last frame in each video that it runs over."""
         return self.pieces or ((self.video, self.first_frame, self.last_frame),)
+
+
+def event_id(event: Event, taken: Container[str]) -> str:
+    """A digest of when and where it starts. A number would pass to another event on rescoring."""
+    digest = repr((event.video, event.kind, event.first_frame, event.track[:1])).encode()
+    while True:
+        digest = hashlib.sha256(digest).digest()
+        if (name := b32encode(digest[:5]).decode().lower()) not in taken:
+            return name
 
 
 def write_events(path: Path, events: Iterable[Event]) -> None:

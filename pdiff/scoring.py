@@ -36,7 +36,7 @@ from pdiff.video.frames import Frame
 from pdiff.video.listing import PassedOver
 from pdiff.video.preprocess import Picture
 from pdiff.video.reader import FrameReader
-from pdiff.video.recordings import group_recordings
+from pdiff.video.recordings import group_recordings, start_time
 from pdiff.video.source import NOMINAL_FPS, Video, stated_frames
 
 logger = logging.getLogger(__name__)
@@ -125,6 +125,7 @@ def _score_recordings(
             )
             raise
         finally:
+            outcome.identify_events()
             write_events(out / EVENTS, outcome.events_and_faults())
     return outcome
 
@@ -181,7 +182,12 @@ class _Piece:
         while self.recorders:
             self.recorders.pop().close()
         reader, summary = self.reader, self.summary
-        if not summary.scored_frames:
+        began = start_time(summary.video)
+        summary.began = began.astimezone() if began and began.tzinfo else began
+        if summary.scored_frames:
+            with suppress(OSError, FootageError):  # A recorder may have deleted it by now.
+                summary.fingerprint = summary.video.fingerprint()
+        else:
             summary.size = reader.size
         # After a failure, more may have been read than was scored.
         spans = (span for span in reader.unscored if span.start < summary.seconds)
@@ -287,6 +293,7 @@ def _score_across_processes(
         videos=[video for outcome in outcomes for video in outcome.videos],
         is_main=state.is_main_process,
     )
+    whole.identify_events()
     if whole.is_main:
         for name in (SCORES, REGIONS):
             _join_tables([part / name for part in parts], out / name)

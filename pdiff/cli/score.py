@@ -37,7 +37,7 @@ def score(
     """Score every frame of some footage, and list its events."""
     from pdiff.console import counted
     from pdiff.model.io import read_metadata
-    from pdiff.report.summary import describe_coverage
+    from pdiff.report.summary import describe_coverage, describe_events
     from pdiff.results import EVENTS
     from pdiff.video.datasets import find_footage
 
@@ -59,7 +59,7 @@ def score(
         return  # Were it to fail first, the launcher would stop the one that is still writing.
     events = counted(len(outcome.events), "event")
     print(f"{events} in {outcome.frames:,} frames: {out / EVENTS}")
-    print("\n".join(describe_coverage(outcome)))
+    print("\n".join([*describe_events(outcome), *describe_coverage(outcome)]))
     if outcome.page:
         print(f"Report: {outcome.page}")
     if not outcome.ok:

@@ -37,6 +37,7 @@ class EventPublisher:
     def event(self, change: Change) -> None:
         """Publish what the stream has found."""
         fields = asdict(change.event)
+        del fields["id"], fields["began"]
         if change.kind == "start":
             identifier = self._ids[change.key] = _new_id(change.event.video)
             fields |= {"end": None, "last_frame": None, "track": None}

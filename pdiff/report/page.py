@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -23,7 +23,6 @@ from pdiff.report.summary import Outcome, VideoSummary
 from pdiff.results import PAGE, Event
 from pdiff.video.coverage import EXPLANATIONS
 from pdiff.video.listing import NOT_FOOTAGE, PREVIEWS
-from pdiff.video.recordings import start_time
 
 FILES = PREVIEWS
 METRICS_SCRIPT = f"{FILES}/metrics.js"
@@ -173,10 +172,7 @@ def _open_videos(
         name = summary.video.name
         times, scores = columns[name]
         incidents = runs_of(labels[name][: len(times)]) if labels and name in labels else []
-        began = start_time(summary.video)
-        if began and began.tzinfo:
-            began = began.astimezone()
-        videos[name] = _Video(folder, place, summary, times, scores, incidents, began)
+        videos[name] = _Video(folder, place, summary, times, scores, incidents, summary.began)
     return videos
 
 
@@ -197,18 +193,13 @@ def _list_events(events: list[Event], videos: dict[str, _Video], is_labelled: bo
         missed = [run for run in video.incidents if (name, run[0]) not in caught]
         listed += [_missed_fields(video, *run) for run in missed]
     listed.sort(key=lambda fields: (fields["parts"][0]["video"], fields["parts"][0]["start"]))
-    # A miss is numbered apart, so that an event has the same address with labels and without.
-    numbers = Counter[tuple[int, str]]()
-    for fields in listed:
-        prefix = "missed-" if fields["kind"] == "missed" else ""
-        numbers[series := (fields["parts"][0]["video"], prefix)] += 1
-        fields["id"] = f"{prefix}{numbers[series]}"
     return listed
 
 
 def _event_fields(event: Event, videos: dict[str, _Video]) -> Fields:
     peak_frame = event.first_frame if event.peak_frame is None else event.peak_frame
     fields: Fields = {
+        "id": event.id,
         "kind": event.kind,
         "title": (event.description or "Something unusual").rstrip("."),
         "reason": event.reason,
@@ -245,6 +236,7 @@ def _pieces(event: Event, videos: dict[str, _Video]) -> Iterator[tuple[_Video, i
 
 def _missed_fields(video: _Video, first: int, last: int) -> Fields:
     return {
+        "id": f"missed-{first}",
         "kind": "missed",
         "title": "A labelled anomaly raised no event",
         "start": video.times[first],

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 
 from pdiff.console import counted
 from pdiff.files import write_json
-from pdiff.results import Event
+from pdiff.results import Event, event_id
 from pdiff.video.coverage import EXPLANATIONS, Unscored
-from pdiff.video.listing import PassedOver, describe_passed_over
+from pdiff.video.listing import PassedOver, absolute, describe_passed_over
+from pdiff.video.recordings import time_of_day
 from pdiff.video.source import Video
 
 _LINES_OF_A_KIND = 10
@@ -34,6 +36,10 @@ class VideoSummary:
     """Whether it is damaged, or could not be scored to its end."""
     follows: str | None = None
     """The video before it, if the two are a recorder's consecutive pieces."""
+    began: datetime | None = None
+    """When it starts, if its name or metadata tells."""
+    fingerprint: str | None = None
+    """Of its content, if any of it was scored."""
 
     @property
     def ignored_share(self) -> float:
@@ -67,6 +73,16 @@ class Outcome:
     def ok(self) -> bool:
         return not self.failed
 
+    def identify_events(self) -> None:
+        """Give each event and fault its id and its time of day."""
+        starts = {summary.video.name: summary.began for summary in self.videos}
+        taken: set[str] = set()
+        for events in (self.events, self.faults):
+            for place, event in enumerate(events):
+                taken.add(name := event_id(event, taken))
+                began = time_of_day(starts[event.video], event.start)
+                events[place] = replace(event, id=name, began=began)
+
     def events_and_faults(self) -> list[Event]:
         """Both, in the order that they start."""
         order = {summary.video.name: place for place, summary in enumerate(self.videos)}
@@ -77,7 +93,10 @@ def write_coverage(path: Path, outcome: Outcome) -> None:
     videos = [
         {
             "video": summary.video.name,
-            "path": str(summary.video.path),
+            "path": str(absolute(summary.video.path)),
+            "fps": summary.video.fps,
+            "fingerprint": summary.fingerprint,
+            "began": time_of_day(summary.began, 0),
             "follows": summary.follows,
             "seconds": round(summary.seconds, 3),
             "frames": summary.frames,
@@ -100,6 +119,17 @@ def _span_fields(span: Unscored) -> dict[str, object]:
         "last_frame": span.last_frame,
         "cause": span.cause,
     }
+
+
+def describe_events(outcome: Outcome) -> list[str]:
+    """Lines for the terminal: the strongest anomalies, each with its id."""
+    lines = []
+    for event in sorted(outcome.events, key=lambda event: -event.peak):
+        when = f"{event.start:.1f} s to {event.end:.1f} s"
+        if event.began:
+            when += f" ({datetime.fromisoformat(event.began):%Y-%m-%d %H:%M:%S})"
+        lines.append(f"  {event.id}  {event.video}, {when}: {event.description}")
+    return _some(lines)
 
 
 def describe_coverage(outcome: Outcome) -> list[str]:

@@ -86,6 +86,13 @@ def start_time(video: Video) -> datetime | None:
     return piece.created if piece else None
 
 
+def time_of_day(start: datetime | None, seconds: float) -> str | None:
+    """So long after a start, in ISO 8601."""
+    if start is None:
+        return None
+    return (start + timedelta(seconds=seconds)).isoformat(timespec="milliseconds")
+
+
 def _camera(video: Video) -> str:
     """What the paths of one camera's pieces share: all but their times or counters."""
     path = absolute(video.path)

@@ -71,6 +71,7 @@ def test_files_give_the_events_that_score_gives(detector, incident_video, events
         ends = [notice for notice in of(notices, "anomaly", "end") if notice.video == name]
         for notice, event in zip(ends, events, strict=True):
             expected = asdict(event) | {"video": name, "peak": pytest.approx(event.peak, 1e-3)}
+            del expected["id"], expected["began"]
             assert {field: getattr(notice, field) for field in expected} == expected
 
 

@@ -12,6 +12,7 @@ import pdiff
 from commands import command, run_pdiff
 from pdiff.demo.scene import film, record
 from pdiff.inference.recorders import Recorder
+from pdiff.report.marked import find_events
 from pdiff.results import read_events, read_scores
 from pdiff.scoring import score_videos
 from videos import write_frames
@@ -138,6 +139,8 @@ def test_any_file_name_is_scored_and_is_the_same_in_every_result(
     pdiff.score_and_report(detector, pdiff.find_videos(video, split="test"), out, maps=True)
     assert list(read_scores(out / "scores.csv")) == [name]
     assert {event.video for event in read_events(out / "events.json")} == {name}
+    (found,) = find_events(out, [read_events(out / "events.json")[0].id])
+    assert found.videos[0].path == video
     assert len(list(out.glob("maps/*.npz"))) == 1
     (tmp_path / "labels.csv").write_text(f"video,start,end\n{name}.mp4,4,6\n")
     metrics = pdiff.evaluate(out / "scores.csv", tmp_path / "labels.csv", data=video, out=out)

@@ -74,7 +74,7 @@ function highlight(event) {
   history.replaceState(null, "", address());
   byId("chosen").hidden = !event;
   if (!event) return;
-  const details = [when(event), event.reason].filter(Boolean).join(" · ");
+  const details = [when(event), event.reason, event.kind !== "missed" && `id ${event.id}`].filter(Boolean).join(" · ");
   byId("chosen-words").replaceChildren(element("b", {}, event.title), element("small", {}, details));
   for (const kind of ["picture", "clip"]) {
     const file = event[kind], { video, start } = event.parts[0];
