@@ -306,7 +306,8 @@ class EventTracker:
                 and track.state != "tentative"
                 and not _gap(track.box, region.box)
             ):
-                claimed[index] = Region(track.box, region.score)  # It is hidden in another's.
+                # It is hidden in another's region, whose height says nothing of its own.
+                claimed[index] = Region(track.box, self._release)
         parts: list[Region] = []
         for region in unclaimed:
             near = (i for i, p in enumerate(parts) if _gap(p.box, region.box) <= self._reach(0))

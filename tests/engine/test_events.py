@@ -110,7 +110,9 @@ def test_a_flicker_elsewhere_during_an_event_raises_none():
 
 def test_things_that_cross_keep_their_own_events():
     frames = [evidence((5, 30, 10, 0), *[(4, n - 10, 10, 1)] * (10 <= n < 70)) for n in range(90)]
-    assert spans(events(frames)) == [(0, 89), (10, 69)]
+    found = events(frames)
+    assert spans(found) == [(0, 89), (10, 69)]
+    assert (found[1].peak, found[1].model) == (4, "motion")
 
 
 def test_an_incident_elsewhere_right_after_another_is_a_new_event():
