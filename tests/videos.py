@@ -36,14 +36,14 @@ def write_video(
         stream = container.add_stream(
             codec, rate, options=_FASTEST.get(codec, {}) | (options or {})
         )
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixel_format
-        stream.codec_context.thread_count = 1
-        tick = stream.codec_context.time_base = 1 / rate if times is None else Fraction(1, 1000)
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.pix_fmt = pixel_format
+        stream.cctx.thread_count = 1
+        tick = stream.cctx.time_base = 1 / rate if times is None else Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
         if pixel_aspect:
-            stream.codec_context.sample_aspect_ratio = pixel_aspect
+            stream.cctx.sample_aspect_ratio = pixel_aspect
         if audio_seconds:
             _add_silence(container, audio_seconds)
         for index, pixels in enumerate(frames):

@@ -54,7 +54,7 @@ class Tape:
         options = {"flush_packets": "1"}
         with av.open(buffer, "w", format="mpegts", container_options=options) as container:
             stream = container.add_stream("libx264", self._rate)
-            stream.width, stream.height = self._size
+            stream.cctx.width, stream.cctx.height = self._size
             for index, data in enumerate(islice(cycle(self._packets), frames)):
                 packet = av.Packet(data)
                 packet.stream, packet.time_base = stream, 1 / self._rate

@@ -124,7 +124,7 @@ def record(path: Path, frames: Iterable[np.ndarray], fps: float = 10, **x264: st
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
         for index, pixels in enumerate(frames):
             if index == 0:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.cctx.height, stream.cctx.width = pixels.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())
     return path

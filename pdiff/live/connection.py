@@ -98,7 +98,7 @@ class Connection:
         yield from clock.flush()
 
     def _decoded(self, stream: av.VideoStream) -> Iterator[tuple[float | None, Decoded]]:
-        stream.thread_type = "SLICE"  # Frame threads each hold a frame back.
+        stream.cctx.thread_type = "SLICE"  # Frame threads each hold a frame back.
         skipping = False
         fruitless = 0  # Packets since the last picture.
         for packet, lag in self._packets(stream):
@@ -107,7 +107,7 @@ class Connection:
                 yield _stamp(packet), Decoded(dropped=True)
                 continue
             if skipping:
-                stream.codec_context.flush_buffers()
+                stream.cctx.flush_buffers()
                 skipping = False
             try:
                 pictures = stream.decode(packet)
@@ -163,13 +163,13 @@ class Connection:
 
 def _video_stream(container: InputContainer, name: str, timed_out: bool) -> av.VideoStream:
     stream = container.streams.best("video")
-    if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+    if not isinstance(stream, av.VideoStream) or stream.cctx is None:
         if timed_out:
             raise StreamError(_SILENT)
         raise FootageError(f"{name} has no video track that can be decoded.")
-    if timed_out and not stream.width:
+    if timed_out and not stream.cctx.width:
         raise StreamError(_SILENT)
-    check_size(name, stream.width, stream.height)
+    check_size(name, stream.cctx.width, stream.cctx.height)
     return stream
 
 

@@ -77,7 +77,7 @@ def open_source(
     except av.InvalidDataError:
         pass
     else:
-        if container.format.name != "mpjpeg" or container.streams.video[0].width:
+        if container.format.name != "mpjpeg" or container.streams.video[0].cctx.width:
             return Opened(container)
         container.close()
     # FFmpeg is strict about MJPEG's boundaries and part types, and firmware is not.

@@ -30,7 +30,7 @@ class Excerpts:
         self._file = av.open(str(preview.absolute()))
         self._stream = self._file.streams.video[0]
         self._tick = self._stream.time_base or Fraction(1, 1000)
-        self._height = self._stream.height - TILE[1]
+        self._height = self._stream.cctx.height - TILE[1]
 
     def save_picture(self, path: Path, time: float, box: Box | None, caption: str) -> None:
         """The frame at a time, with a box drawn on it and a caption in its corner."""
@@ -54,10 +54,10 @@ class Excerpts:
         with av.open(str(path.absolute()), "w", format="mp4") as clip:
             stream = clip.add_stream_from_template(self._stream)
             # H.264 can tell players to crop the strip of heat, along with the encoder's padding.
-            hidden = TILE[1] + -self._stream.height % _MACROBLOCK
+            hidden = TILE[1] + -self._stream.cctx.height % _MACROBLOCK
             crop = f"h264_metadata=crop_bottom={hidden}"
             cropper = BitStreamFilterContext(crop, self._stream, stream)
-            stream.height = self._height
+            stream.cctx.height = self._height
             first = None
             for packet in self._file.demux(self._stream):
                 if packet.pts is None or packet.pts * self._tick > end:

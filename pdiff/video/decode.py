@@ -33,6 +33,9 @@ _CHUNK_OVERHEAD = 128  # Bytes that Matroska may put between two packets.
 _AVI_CHUNK_HEADER = 8
 _TS_PACKET_SIZES = (188, 192, 204)
 _TS_SYNC_BYTE = 0x47
+# One set of options serves every format, and each demuxer takes those that it knows.
+warnings.filterwarnings("ignore", category=av.error.UnusedOptionWarning, module=r"pdiff\.")
+
 _OPTIONS = {
     "resync_size": str(2**31 - 1),  # By default MPEG-TS gives up 64 kB into a hole.
     "merge_pmt_versions": "1",  # Follow the pictures when a recorder gives them a new PID.
@@ -70,9 +73,9 @@ class Demuxer:
                 f"{path} can't be read as a video: {error.strerror}. {hint}"
             ) from error
         stream = self._container.streams.best("video")
-        if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+        if not isinstance(stream, av.VideoStream) or stream.cctx is None:
             raise FootageError(f"{path} has no video track that can be decoded.")
-        check_size(path, stream.width, stream.height)
+        check_size(path, stream.cctx.width, stream.cctx.height)
         self.stream = stream
         self.format = self._container.format.name.split(",")[0]
         average = stream.average_rate if self.format == "mov" else None
@@ -81,7 +84,7 @@ class Demuxer:
         self.rate_is_known = True
         if Flags.no_timestamps in Flags(self._container.format.flags) or "_pipe" in self.format:
             # FFmpeg makes up a bare stream's stamps, at 25 fps unless the codec states a rate.
-            self.rate_is_known = bool(fps or stream.codec_context.framerate)
+            self.rate_is_known = bool(fps or stream.cctx.framerate)
             if fps:
                 self.tick *= self.fps / fps
                 self.fps = fps
@@ -246,7 +249,7 @@ class Demuxer:
         """The last packets under an old PID, which FFmpeg would give only at the file's end."""
         start, latest = self._positions[0], self._positions[-1]
         with av.open(io.BytesIO(self._bytes(start, seam)), "r", format="mpegts") as before:
-            pictures = [p for p in _demux(before) if p.stream and p.stream.type == "video"]
+            pictures = [p for p in _demux(before) if isinstance(p.stream, av.VideoStream)]
         held = [packet for packet in pictures if start + (packet.pos or 0) > latest]
         for packet in held:
             packet.stream = self.stream
@@ -305,9 +308,9 @@ class VideoFile(Source):
     def read(self, wanted: Wanted = always) -> Iterator[Slot]:
         lost_from: tuple[int, float] | None = None
         with Demuxer(self.path, self._given_fps) as file:
-            if self.averaged_to and file.stream.width >= _HIDES_BLOCK_EDGES * self.averaged_to:
+            if self.averaged_to and file.stream.cctx.width >= _HIDES_BLOCK_EDGES * self.averaged_to:
                 # Errors in B-frames die out within a few frames. In others they would build up.
-                file.stream.codec_context.options = {"skip_loop_filter": "bidir"}
+                file.stream.cctx.options = {"skip_loop_filter": "bidir"}
             decoding = _Decoding(file)
             for index, (time, picture) in enumerate(Clock[Any](file.fps).run(decoding.pictures())):
                 if picture is None:
@@ -374,10 +377,10 @@ class _Decoding:
 
     def _frames(self) -> Iterator[av.VideoFrame]:
         stream = self._file.stream
-        if stream.width * stream.height >= _THREADED_FROM_PIXELS:
-            stream.thread_type = "AUTO"
+        if stream.cctx.width * stream.cctx.height >= _THREADED_FROM_PIXELS:
+            stream.cctx.thread_type = "AUTO"
         else:
-            stream.codec_context.thread_count = 1
+            stream.cctx.thread_count = 1
         for packet in self._file.packets():
             is_expected = self._file.origin is None or not self._in_decoding_order()
             if packet.pts is not None and not packet.is_discard and is_expected:
@@ -407,7 +410,7 @@ class _Decoding:
 
     def _in_decoding_order(self) -> bool:
         """Whether stamps say when packets are decoded, and not when their frames are shown."""
-        return self._file.format in ("avi", "asf") and self._file.stream.codec_context.has_b_frames
+        return self._file.format in ("avi", "asf") and self._file.stream.cctx.has_b_frames
 
     def _broken(self, start: float, end: float) -> bool:
         margin = _REORDERING * self._period

@@ -144,7 +144,7 @@ def _inspect(video: Video) -> _Piece | None:
     if video.path.is_dir():
         return None
     with suppress(FootageError), Demuxer(video.path, video.fps) as file:
-        size = file.stream.width, file.stream.height
+        size = file.stream.cctx.width, file.stream.cctx.height
         named = _named_time(video.path)
         return _Piece(video, size, file.duration(), 1 / file.fps, file.start, named, file.created())
     return None

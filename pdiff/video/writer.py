@@ -48,12 +48,12 @@ class Recording:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = av.open(str(path.absolute()), "w", format="mp4")
         self._stream = self._file.add_stream("libx264", 10, _ENCODING)
-        self._stream.thread_type = "FRAME"  # So that `add` doesn't wait for the encoder.
+        self._stream.cctx.thread_type = "FRAME"  # So that `add` doesn't wait for the encoder.
         self._stamp = -1
 
     def add(self, picture: av.VideoFrame, seconds: float) -> None:
         """`picture` is left as it is, so several recordings can share it."""
-        codec = self._stream.codec_context
+        codec = self._stream.cctx
         if self._stamp < 0:
             codec.width, codec.height, codec.time_base = picture.width, picture.height, _TICK
             codec.colorspace, codec.color_range = Colorspace.ITU601, ColorRange.MPEG

@@ -13,7 +13,7 @@ from pdiff.video.frames import Preprocessing
 from pdiff.video.preprocess import Preprocessor, Resizer
 from pdiff.video.reader import FrameReader, source_pictures
 from pdiff.video.source import Video
-from videos import number_shown, numbered_frames, write_frames, write_video
+from videos import number_shown, numbered_frames, remux, write_frames, write_video
 
 SMALL = Preprocessing(width=40, height=24, channels=1)
 
@@ -240,3 +240,10 @@ def test_lighter_decoding_errs_far_less_than_the_compression(tmp_path, resize, s
     whole = np.stack([small(slot.picture) for slot in video.open().read()]).astype(int)
     lighter = [frame.pixels for frame in FrameReader(video, wanted)]
     assert abs(whole - lighter).mean() <= share * abs(whole - [*map(small, large)]).mean()
+
+
+def test_a_title_that_is_not_utf_8_is_no_obstacle(tmp_path):
+    plain = write_video(tmp_path / "plain.mp4", numbered_frames(30))
+    path = remux(plain, tmp_path / "titled.mkv", metadata={"title": "camXra"})
+    path.write_bytes(path.read_bytes().replace(b"camXra", "caméra".encode("latin-1")))
+    assert len(read(path)[0]) == 30
