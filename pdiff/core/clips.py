@@ -87,6 +87,10 @@ class StreamState:
             self._states[part] = part.initial_state()
         return self._states[part]
 
+    def hand_over(self, successors: Mapping[Part, Part]) -> None:
+        """Give each part's state to the one that takes its place."""
+        self._states = {successors[part]: state for part, state in self._states.items()}
+
 
 class Run(NamedTuple):
     """Consecutive rows of a buffer that hold consecutive frames of one stream."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pdiff.errors import FootageError, ModelError
+from pdiff.inference.events import Gate
 from pdiff.inference.masks import Ignore, Ignored
 from pdiff.inference.runtime import Runtime
 from pdiff.inference.stream import FrameScore, Stream, frame_rate, score_together
@@ -83,6 +84,13 @@ class Detector:
         other.ignored = Ignored((*self.ignored.regions, *regions), self.preprocessing)
         return other
 
+    def with_threshold(self, threshold: float) -> "Detector":
+        """The same model, whose events start above another score."""
+        other = copy(self)
+        calibration = self.metadata.calibration.with_threshold(threshold)
+        other.metadata = self.metadata.model_copy(update={"calibration": calibration})
+        return other
+
     @property
     def threshold(self) -> float | None:
         """The score above which an event starts."""
@@ -99,6 +107,7 @@ class Detector:
         batch: int = 1,
         *,
         keep_events: bool = True,
+        gate: Gate | None = None,
     ) -> Stream:
         """Start scoring one camera. Gathering a `batch` of pushed frames is quicker, but later."""
         self.require_scales()
@@ -110,7 +119,22 @@ class Detector:
             fps=fps,
             batch=batch,
             keep_events=keep_events,
+            gate=gate,
         )
+
+    def can_take_over(self, stream: Stream) -> bool:
+        """Whether a stream's state suits this model, as it does after `accept` or `calibrate`."""
+        own, other = self.ensemble, stream.runtime.ensemble
+        return (
+            (own.recipe, own.preprocessing) == (other.recipe, other.preprocessing)
+            and own.device == other.device
+            and torch.equal(own.scene.backgrounds, other.scene.backgrounds)
+        )
+
+    def take_over(self, stream: Stream) -> None:
+        """Score a stream from its next frame on, if `can_take_over` allows it."""
+        ignored = self.ignored if self.ignored.regions else None
+        stream.switch(self.runtime, self.metadata.calibration, ignored)
 
     def push(
         self, pictures: Mapping[Stream, Picture], time: float | None = None

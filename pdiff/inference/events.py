@@ -1,7 +1,7 @@
 """From scores and anomaly maps to events: one for each place where something happens."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -85,6 +85,10 @@ class Moment(NamedTuple):
     stream_time: float
 
 
+Gate = Callable[[Moment, Moment], bool]
+"""Whether an event is to be announced yet, given its first moment and its latest."""
+
+
 class Evidence(NamedTuple):
     """What one scored frame shows."""
 
@@ -136,6 +140,7 @@ class _Track:
     span: _Span
     box: Box
     state: Literal["tentative", "open", "settled"] = "tentative"
+    is_announced: bool = False
     is_located: bool = True
     """False while only the score is high, and no place on the map is yet."""
     quiet: float = 0.0
@@ -178,6 +183,10 @@ class _Track:
         )
         return Change(kind, event, self.span.key)
 
+    def end(self, reason: str) -> list[Change]:
+        """Nothing, unless its start was announced and its end was not."""
+        return [self.change("end", reason)] if self.state == "open" and self.is_announced else []
+
 
 class EventTracker:
     """Follows one stream. An event starts above the threshold, and goes on above `release`.
@@ -194,7 +203,9 @@ class EventTracker:
         settle_seconds: float,
         *,
         by_place: bool = True,
+        gate: Gate | None = None,
     ) -> None:
+        self._gate = gate
         self._threshold, self._release, self._terms = threshold, release, terms
         self._settle_seconds, self._by_place = settle_seconds, by_place
         self._tracks: list[_Track] = []
@@ -217,7 +228,8 @@ class EventTracker:
         for track in self._tracks:
             track.quiet += step
         if evidence.score > (self._release if self._tracks else self._threshold):
-            changes += self._observe(now, evidence)
+            self._observe(now, evidence)
+            changes += self._announce()
         for track in list(self._tracks):
             changes += self._review(track, now)
         return changes
@@ -225,23 +237,38 @@ class EventTracker:
     def close(self, reason: str = ENDED) -> list[Change]:
         """End every open event."""
         tracks, self._tracks = self._tracks, []
-        return [track.change("end", reason) for track in tracks if track.state == "open"]
+        return [change for track in tracks for change in track.end(reason)]
 
-    def _observe(self, now: Moment, evidence: Evidence) -> list[Change]:
+    def set_levels(self, threshold: float, release: float) -> None:
+        self._threshold, self._release = threshold, release
+
+    def ongoing(self) -> list[Event]:
+        """The events so far of every place that is being followed, announced or not."""
+        return [track.change("start").event for track in self._tracks if track.state != "settled"]
+
+    def _announce(self) -> list[Change]:
+        changes = []
+        for track in self._tracks:
+            is_due = track.state == "open" and not track.is_announced
+            if is_due and (self._gate is None or self._gate(track.span.first, track.span.last)):
+                track.is_announced = True
+                changes.append(track.change("start"))
+        return changes
+
+    def _observe(self, now: Moment, evidence: Evidence) -> None:
         regions = self._regions(evidence)
         hottest = regions[0]
         seen, unclaimed = self._associate([r for r in regions if r.score > self._release])
         for track, region in seen:
             self._update(track, region, now, evidence, is_worst=region.score >= hottest.score)
 
-        changes = []
         is_alarm = evidence.score > self._threshold
         is_first = all(track.state == "tentative" for track in self._tracks)
         if is_first and is_alarm:
             self._tracks = [self._start(hottest, now, evidence, is_worst=True)]
             self._tracks[0].is_located = self._by_place and hottest.score > self._release
             self._tracks[0].state = "open"
-            return [self._tracks[0].change("start")]
+            return
         for region in unclaimed if is_alarm else ():
             if region.score > self._threshold:
                 self._tracks.append(self._start(region, now, evidence, is_worst=False))
@@ -252,7 +279,6 @@ class EventTracker:
                 self._tracks.remove(track)
             elif now.stream_time - track.span.first.stream_time >= _CONFIRM_SECONDS - _ROUNDING:
                 track.state = "open"
-                changes.append(track.change("start"))
 
         # Smoothing holds the score up while the map shows nothing, and so the latest event.
         held = [track for track in self._tracks if track.state == "open"]
@@ -260,7 +286,6 @@ class EventTracker:
             latest = min(held, key=lambda track: track.quiet)
             box = latest.box if latest.is_located else hottest.box
             self._update(latest, Region(box, 0), now, evidence, is_worst=True)
-        return changes
 
     def _regions(self, evidence: Evidence) -> list[Region]:
         """At least one, each with the map's own value at its peak."""
@@ -374,10 +399,11 @@ class EventTracker:
             self._tracks.remove(track)
             # A running background may absorb it a moment before it would have settled here.
             reason = SETTLED if stayed >= _NEARLY_SETTLED else GONE
-            return [track.change("end", reason)] if track.state == "open" else []
+            return track.end(reason)
         if track.state == "open" and self._by_place and stayed >= 1:
+            changes = track.end(SETTLED)
             track.state = "settled"
-            return [track.change("end", SETTLED)]
+            return changes
         return []
 
 

@@ -1,8 +1,9 @@
-"""Regions that never count towards a score: rectangles in source pixels, and masks."""
+"""Regions that never count towards a score: rectangles, polygons and masks."""
 
 import math
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -14,10 +15,43 @@ from pdiff.video.frames import Preprocessing
 from pdiff.video.listing import IMAGE_SUFFIXES
 from pdiff.video.preprocess import ASPECT_TOLERANCE
 
-Ignore = str | Path | Sequence[float] | np.ndarray
-"""(x_min, y_min, x_max, y_max) or the same as text, a mask's file, or a mask (H, W)."""
-
 _RECTANGLE = "X_MIN,Y_MIN,X_MAX,Y_MAX in source pixels"
+_OVERHANG = 1.02
+"""A polygon that reaches further beyond the picture was drawn on a larger one."""
+
+
+@dataclass(frozen=True)
+class Polygon:
+    """Its corners are in source pixels, or in shares of the picture's sides if none is above 1."""
+
+    name: str
+    corners: Sequence[tuple[float, float]]
+
+    def mask(self, size: tuple[int, int], grid: tuple[int, int]) -> np.ndarray:
+        """The cells of a grid (across, down) that it touches, in a source of (width, height)."""
+        corners = np.array(self.corners, float)
+        shares = corners if corners.max() <= 1 else corners / size
+        if shares.max() > _OVERHANG:
+            raise FootageError(
+                f"The zone '{self.name}' reaches beyond the {size[0]}x{size[1]} picture."
+            )
+        mask = np.zeros(grid[::-1], np.uint8)
+        cells = np.minimum(shares * grid, np.subtract(grid, 1)).astype(np.int32)
+        return cv2.fillPoly(mask, [cells], (1,)) > 0
+
+
+@dataclass(frozen=True)
+class Outside:
+    """All that lies in none of some polygons."""
+
+    polygons: Sequence[Polygon]
+
+    def mask(self, size: tuple[int, int], grid: tuple[int, int]) -> np.ndarray:
+        return ~np.any([polygon.mask(size, grid) for polygon in self.polygons], axis=0)
+
+
+Ignore = str | Path | Sequence[float] | np.ndarray | Polygon | Outside
+"""(x_min, y_min, x_max, y_max) or the same as text, a mask's file, a mask (H, W), or a shape."""
 
 
 class Ignored:
@@ -31,14 +65,16 @@ class Ignored:
     def mask(self, size: tuple[int, int]) -> np.ndarray:
         """The working pixels that the regions touch, in a source of (width, height)."""
         if size not in self._masks:
-            fitted = [
-                self._fit_mask(region, size) if region.ndim == 2 else self._fit_box(region, size)
-                for region in self.regions
-            ]
+            fitted = [self._fit(region, size) for region in self.regions]
             if (mask := np.any(fitted, axis=0)).all():
                 raise FootageError("The ignored regions cover the whole picture.")
             self._masks[size] = mask
         return self._masks[size]
+
+    def _fit(self, region: np.ndarray | Polygon | Outside, size: tuple[int, int]) -> np.ndarray:
+        if not isinstance(region, np.ndarray):
+            return region.mask(size, self._working)
+        return self._fit_mask(region, size) if region.ndim == 2 else self._fit_box(region, size)
 
     def _fit_box(self, box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         if (box[:2] >= size).any():
@@ -61,8 +97,10 @@ class Ignored:
         return shares > 1e-3
 
 
-def _read(region: Ignore) -> np.ndarray:
-    """A box (4,) or a mask (H, W)."""
+def _read(region: Ignore) -> np.ndarray | Polygon | Outside:
+    """A box (4,), a mask (H, W), or a shape as it is."""
+    if isinstance(region, Polygon | Outside):
+        return region
     if isinstance(region, str | Path) and Path(region).is_file():
         return _read_mask(Path(region))
     if isinstance(region, str | Path) and Path(region).suffix.lower() in IMAGE_SUFFIXES:

@@ -8,7 +8,8 @@ frames that they look ahead to are in, and tracks events.
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -18,8 +19,9 @@ from torch import Tensor
 from pdiff.core.clips import FrameBuffer, Run, StreamState
 from pdiff.core.postprocessing import Errors
 from pdiff.core.registry import blaming
+from pdiff.core.signals import Part, Signal
 from pdiff.errors import FootageError
-from pdiff.inference.events import ENDED, Change, EventTracker, Evidence, Moment, ViewTracker
+from pdiff.inference.events import ENDED, Change, EventTracker, Evidence, Gate, Moment, ViewTracker
 from pdiff.inference.masks import Ignored
 from pdiff.inference.runtime import Runtime
 from pdiff.model.io import Calibration
@@ -91,6 +93,7 @@ class Stream:
         fps: float | None = None,
         batch: int = 1,
         keep_events: bool = True,
+        gate: Gate | None = None,
     ) -> None:
         self.runtime, self.name = runtime, name
         self.events: list[Event] = []
@@ -130,6 +133,7 @@ class Stream:
                 list(self._postprocessor.terms.values()),
                 ensemble.setup.settle_seconds,
                 by_place=self._postprocessor.is_local,
+                gate=gate,
             )
 
     def push(self, picture: Picture, time: float | None = None) -> list[FrameScore]:
@@ -198,6 +202,24 @@ class Stream:
         """End the events that are open. The stream can go on afterwards."""
         changes = self._tracker.close(reason) if self._tracker else []
         return self._note(changes + self._views.close(reason))
+
+    def ongoing_events(self) -> list[Event]:
+        """The anomalies that have yet to end, and those that may yet be announced."""
+        return self._tracker.ongoing() if self._tracker else []
+
+    def switch(self, runtime: Runtime, calibration: Calibration, ignored: Ignored | None) -> None:
+        """Go on under another version of the model, with its history, state and open events."""
+        ensemble = runtime.ensemble
+        successors = dict(zip(self.runtime.ensemble.parts(Part), ensemble.parts(Part), strict=True))
+        self._state.hand_over(successors)
+        if self._history:
+            features = {cast(Signal, successors[s]): f for s, f in self._history.features.items()}
+            self._history = replace(self._history, features=features)
+        self.runtime = runtime
+        self._scene, self._postprocessor = ensemble.scene, ensemble.postprocessor
+        self._ignored, self._masks, self._gains = ignored, {}, calibration.gains()
+        if self._tracker and calibration.threshold is not None and calibration.release is not None:
+            self._tracker.set_levels(calibration.threshold, calibration.release)
 
     def ignored_pixels(self, camera: int) -> np.ndarray:
         """(H, W): the working pixels that the scene or the user leaves out of a camera's scores."""

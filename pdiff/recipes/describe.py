@@ -12,6 +12,7 @@ from pdiff.recipes.schema import Recipe
 
 Schema = dict[str, Any]
 
+_DRAFT = "http://json-schema.org/draft-07/schema#"
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _TYPES = {"boolean": "true or false", "string": "text", "object": "mapping"}
 
@@ -82,12 +83,8 @@ def recipe_schema() -> Schema:
     definitions: dict[str, Schema] = {}
     body = _define(Recipe, "recipe", definitions)
     body["patternProperties"] = {r"\.": {"description": "Short for nested keys."}}
-    for kind, entries in registry().by_kind().items():
-        components = [entry.component for entry in entries]
-        definitions[kind] = _any_of(components)
-        for component in components:
-            name = f"{kind}.{component.name}"
-            _define(component.Options, name, definitions)["properties"]["type"] = {}
+    for kind in registry().by_kind():
+        _define_kind(kind, definitions)
     for section, kind in (("scene", "scene"), ("score", "postprocessor")):
         # With no `type`, it changes the options of whichever component it inherits.
         names = (f"{kind}.{entry.component.name}" for entry in registry().by_kind()[kind])
@@ -109,7 +106,7 @@ def recipe_schema() -> Schema:
         },
     }
     return {
-        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$schema": _DRAFT,
         **body,
         "title": "pdiff recipe",
         "properties": layering | body["properties"],
@@ -117,24 +114,44 @@ def recipe_schema() -> Schema:
     }
 
 
-def _define(options: type[Options], name: str, definitions: dict[str, Schema]) -> Schema:
+def file_schema(options: type[Options], title: str, kind: str) -> Schema:
+    """A JSON schema of a file that extends no other, and that names components of one kind."""
+    definitions: dict[str, Schema] = {}
+    body = _define(options, "file", definitions, is_partial=False)
+    _define_kind(kind, definitions, is_partial=False)
+    return {"$schema": _DRAFT, **body, "title": title, "definitions": definitions}
+
+
+def _define_kind(kind: str, definitions: dict[str, Schema], *, is_partial: bool = True) -> None:
+    components = [entry.component for entry in registry().by_kind()[kind]]
+    definitions[kind] = _any_of(components)
+    for component in components:
+        name = f"{kind}.{component.name}"
+        schema = _define(component.Options, name, definitions, is_partial=is_partial)
+        schema["properties"]["type"] = {}
+
+
+def _define(
+    options: type[Options], name: str, definitions: dict[str, Schema], *, is_partial: bool = True
+) -> Schema:
     """Add a class's schema, and those of the classes within it, under names of their own."""
-    schema = _adapted(options.model_json_schema(ref_template=f"#/definitions/{name}.{{model}}"))
+    schema = options.model_json_schema(ref_template=f"#/definitions/{name}.{{model}}")
+    schema = _adapted(schema, is_partial)
     definitions |= {f"{name}.{inner}": value for inner, value in schema.pop("$defs", {}).items()}
     definitions[name] = schema
     return schema
 
 
-def _adapted(schema: Any) -> Any:
-    """A file may extend another, so nothing is required, and null removes a named entry."""
+def _adapted(schema: Any, is_partial: bool) -> Any:
+    """A partial file extends another, so nothing is required, and null removes a named entry."""
     if isinstance(schema, list):
-        return [_adapted(item) for item in schema]
+        return [_adapted(item, is_partial) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    schema = {key: _adapted(value) for key, value in schema.items()}
-    if isinstance(schema.get("required"), list):
+    schema = {key: _adapted(value, is_partial) for key, value in schema.items()}
+    if is_partial and isinstance(schema.get("required"), list):
         del schema["required"]
-    if isinstance(entry := schema.get("additionalProperties"), dict):
+    if is_partial and isinstance(entry := schema.get("additionalProperties"), dict):
         schema["additionalProperties"] = {"anyOf": [entry, {"type": "null"}]}
     if kind := schema.pop(KIND_MARKER, None):
         schema["allOf"] = [_reference(kind)]

@@ -128,6 +128,8 @@ class _Reader:
         if isinstance(node, MappingNode):
             return self._mapping(node, keys)
         if isinstance(node, SequenceNode):
+            for index, item in enumerate(node.value):
+                self._places[(*keys, str(index))] = self._place(item)
             return [self._convert(item, (*keys, str(i))) for i, item in enumerate(node.value)]
         return self._scalar(node)
 

@@ -46,21 +46,22 @@ def recipe_from(settings: dict[str, Any]) -> Recipe:
     return validate(Recipe, with_keys_moved(Document(settings)))
 
 
-def validate(schema: type[M], document: Document) -> M:
-    """Check a document, and report each fault with its file, line and key."""
+def validate(schema: type[M], document: Document, *, has_secrets: bool = False) -> M:
+    """Check a document, and report each fault with its file, line, key and, if safe, value."""
     try:
         return schema.model_validate(document.value)
     except ValidationError as error:
-        faults = dict.fromkeys(_describe(fault, document) for fault in error.errors())
-        raise RecipeError("\n".join(faults)) from error
+        faults = dict.fromkeys(_describe(fault, document, has_secrets) for fault in error.errors())
+        raise RecipeError("\n".join(faults)) from None
 
 
-def _describe(fault: Mapping[str, Any], document: Document) -> str:
+def _describe(fault: Mapping[str, Any], document: Document, has_secrets: bool) -> str:
     keys = tuple(str(key) for key in fault["loc"])
     message = fault["msg"].removeprefix("Value error, ")
+    is_quoted = not has_secrets and fault["type"] != "unknown_component"
     if fault["type"] == "unknown_key":
         keys = (*keys, fault["ctx"]["key"])
-    elif fault["type"] != "unknown_component" and isinstance(fault["input"], str | int | float):
+    elif is_quoted and isinstance(fault["input"], str | int | float):
         message += f", not {fault['input']!r}"
     if keys:
         message = f"{'.'.join(keys)}: {message}"

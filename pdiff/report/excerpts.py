@@ -23,6 +23,20 @@ Box = tuple[float, ...]
 """Left, top, right and bottom, as shares of the picture's sides."""
 
 
+def marked_jpeg(pixels: np.ndarray, box: Box | None, caption: str) -> bytes:
+    """A BGR picture, with a box drawn on it and a caption in its corner."""
+    zoom = max(_LEAST_SIDE / max(pixels.shape), 1)
+    pixels = cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
+    height, width = pixels.shape[:2]
+    (across, down), _ = cv2.getTextSize(caption, _FONT, 0.45, 1)
+    cv2.rectangle(pixels, (0, height - down - 10), (across + 10, height), _BLACK, cv2.FILLED)
+    cv2.putText(pixels, caption, (5, height - 5), _FONT, 0.45, _WHITE, 1, cv2.LINE_AA)
+    if box:
+        left, top, right, bottom = np.multiply(box, [width, height] * 2).astype(int).tolist()
+        cv2.rectangle(pixels, (left - 2, top - 2), (right + 1, bottom + 1), _RED, 4)
+    return cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes()
+
+
 class Excerpts:
     """An open preview. Use it in a `with` block."""
 
@@ -33,18 +47,7 @@ class Excerpts:
         self._height = self._stream.cctx.height - TILE[1]
 
     def save_picture(self, path: Path, time: float, box: Box | None, caption: str) -> None:
-        """The frame at a time, with a box drawn on it and a caption in its corner."""
-        pixels = self._frame_at(time)
-        zoom = max(_LEAST_SIDE / max(pixels.shape), 1)
-        pixels = cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
-        height, width = pixels.shape[:2]
-        (across, down), _ = cv2.getTextSize(caption, _FONT, 0.45, 1)
-        cv2.rectangle(pixels, (0, height - down - 10), (across + 10, height), _BLACK, cv2.FILLED)
-        cv2.putText(pixels, caption, (5, height - 5), _FONT, 0.45, _WHITE, 1, cv2.LINE_AA)
-        if box:
-            left, top, right, bottom = np.multiply(box, [width, height] * 2).astype(int).tolist()
-            cv2.rectangle(pixels, (left - 2, top - 2), (right + 1, bottom + 1), _RED, 4)
-        path.write_bytes(cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes())
+        path.write_bytes(marked_jpeg(self._frame_at(time), box, caption))
 
     def save_clip(self, path: Path, start: float, end: float, peak: float) -> None:
         """Round an event, or round the peak of a long one. Nothing is encoded again."""

@@ -14,7 +14,7 @@ from pdiff.video.preprocess import Picture, picture_size, to_rgb, with_known_col
 
 _NARROWEST = 160
 _TICK = Fraction(1, 1000)
-_ENCODING = {"preset": "ultrafast", "crf": "27", "g": "50", "threads": "2", "chromaoffset": "-8"}
+_ENCODING = {"preset": "ultrafast", "g": "50", "threads": "2", "chromaoffset": "-8"}
 _per_thread = threading.local()  # Holds a scaler, which costs more to set up than to use.
 
 
@@ -44,10 +44,10 @@ def snapshot(picture: Picture, longest: int, size: tuple[int, int] | None = None
 class Recording:
     """An MP4 file that takes the size of its first picture, and shows each at its own time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, crf: int = 27) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = av.open(str(path.absolute()), "w", format="mp4")
-        self._stream = self._file.add_stream("libx264", 10, _ENCODING)
+        self._stream = self._file.add_stream("libx264", 10, _ENCODING | {"crf": str(crf)})
         self._stream.cctx.thread_type = "FRAME"  # So that `add` doesn't wait for the encoder.
         self._stamp = -1
 
