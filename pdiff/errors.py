@@ -32,6 +32,11 @@ class TrainingError(PdiffError):
     """A training run can't start or go on."""
 
 
+def reason_for(error: BaseException) -> str:
+    """For a message about an error that must not stop the work. A surprise keeps its type."""
+    return str(error) if isinstance(error, PdiffError | OSError) else repr(error)
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or all of them if none is near."""
     names = sorted(valid)

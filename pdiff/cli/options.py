@@ -31,6 +31,21 @@ Data = Annotated[
     list[Path],
     Option(metavar="PATH", help="A video, a folder of frames, a folder of either, or a benchmark."),
 ]
+DataOrCameras = Annotated[
+    list[str],
+    Option(
+        "--data",
+        metavar="PATH",
+        help="A video, a folder of frames, a folder of either, a benchmark, or a live camera.",
+    ),
+]
+Minutes = Annotated[
+    float | None, Option(metavar="N", help="How long to record a live camera that --data names.")
+]
+Trust = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Accept the certificates in this PEM file, from cameras."),
+]
 Sets = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change the recipe, as in train.steps=500."),

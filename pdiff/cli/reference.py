@@ -11,6 +11,7 @@ from pdiff.cli import app
 from pdiff.core.component import Options
 from pdiff.core.registry import registry
 from pdiff.files import write_text
+from pdiff.live.config import SiteConfig
 from pdiff.recipes.describe import describe_options
 from pdiff.recipes.schema import Recipe
 
@@ -18,8 +19,9 @@ DISTRIBUTION = "pdiff-vad"
 _OPENING = """\
 # Reference
 
-Every [command](#commands), [recipe key](#recipe-keys) and built-in [component](#components).
-`make reference` writes this page from the code, so change the docstrings and not the page."""
+Every [command](#commands), [recipe key](#recipe-keys), [site key](#site-keys) and built-in
+[component](#components). `make reference` writes this page from the code, so change the
+docstrings and not the page."""
 
 
 def reference() -> str:
@@ -30,6 +32,9 @@ def reference() -> str:
         "## Recipe keys",
         "[Recipes](recipes.md) explains `extends`, `sizes` and how components are named.",
         *_options(Recipe),
+        "## Site keys",
+        "[A whole site](site.md) explains the file that `pdiff watch --config` takes.",
+        *_options(SiteConfig),
         "## Components",
         *_components(),
     ]

@@ -1,36 +1,55 @@
 """`pdiff watch`."""
 
 import errno
+import json
 import logging
 import os
 import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from pdiff.cli import options
 from pdiff.errors import PdiffError
 from pdiff.urls import resembles_url
 
 if TYPE_CHECKING:
+    from pdiff.inference.detector import Detector
     from pdiff.live.sinks import Notice, Sink
-    from pdiff.live.watcher import Watcher
+    from pdiff.live.watcher import WatchLoop
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_BESIDE_CONFIG = ("config", "check", "device", "plugins")
+
 
 def watch(
-    model: options.ModelFolder,
+    context: Context,
+    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="A model folder.")] = None,
     sources: Annotated[
-        list[str],
-        Argument(metavar="SOURCE...", help="RTSP or HTTP URLs, webcam numbers, files or folders."),
-    ],
+        list[str] | None,
+        Argument(
+            metavar="[SOURCE...]", help="RTSP or HTTP URLs, webcam numbers, files or folders."
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Watch the site in this YAML file. SIGHUP reloads it."),
+    ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Only check the site's file and its models.")
+    ] = False,
+    schema: Annotated[
+        bool, Option("--schema", help="Only print the JSON schema of a site's file.")
+    ] = False,
     names: Annotated[
         list[str] | None,
         Option("--name", metavar="NAME", help="What to call a source. Give one each, in order."),
@@ -40,6 +59,13 @@ def watch(
     ] = None,
     clips: Annotated[
         Path | None, Option(metavar="DIR", help="Save a clip of each anomaly here.")
+    ] = None,
+    snapshots: Annotated[
+        Path | None, Option(metavar="DIR", help="Save a marked picture of each anomaly here.")
+    ] = None,
+    listen: Annotated[
+        str | None,
+        Option(metavar="[HOST:]PORT", help="Serve /healthz and /metrics. Default host: loopback."),
     ] = None,
     sinks: Annotated[
         list[str] | None,
@@ -60,10 +86,7 @@ def watch(
     sink_timeout: Annotated[
         float, Option(help="At the end, give up a sink that takes nothing for so many seconds.")
     ] = 60,
-    trust: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Accept the certificates in this PEM file, from cameras."),
-    ] = None,
+    trust: options.Trust = None,
     fps: options.Fps = None,
     sets: options.ScoringSets = None,
     threshold: options.Threshold = None,
@@ -71,12 +94,26 @@ def watch(
     plugins: options.Plugins = None,
 ) -> None:
     """Watch cameras, and print a line of JSON when an event starts and when it ends."""
+    if schema:
+        from pdiff.live.config import site_schema
+
+        print(json.dumps(site_schema(), indent=2))
+        return
+    if config:
+        _refuse_options_beside_config(context)
+        _watch_site(config, device, check)
+        return
+    if check:
+        raise PdiffError("--check needs --config.")
+    if model is None or not sources:
+        raise PdiffError("Give a model folder and then the sources, or --config.")
     if names and not len(names) == len(set(names)) == len(sources):
         raise PdiffError(f"Give a different --name for each of the {len(sources)} sources.")
     if resembles_url(str(model)) and not model.exists():
         raise PdiffError("Give the model folder first, and then the sources.")
 
-    from pdiff.inference.detector import Detector
+    from pdiff.live.models import ModelFolder, checking
+    from pdiff.live.monitor import monitoring
     from pdiff.live.sources import WatchSettings
     from pdiff.live.watcher import Watcher
 
@@ -93,36 +130,89 @@ def watch(
         ),
     )
     shared, own = _regions(ignore or (), names or ())
-    detector = Detector.load(
-        model, device=device, overrides=sets or (), threshold=threshold
-    ).ignoring(*shared)
-    detector.runtime.limit_kernel_caches()
+    folder = ModelFolder(model, sets or (), device)
     wanted: list[Any] = [_with_secrets(_parsed(text)) for text in sinks or ()]
     if webhook:
         wanted.append({"type": "webhook", "url": _with_secrets(webhook)})
     if clips:
         wanted.append({"type": "clip", "folder": clips})
+    if snapshots:
+        wanted.append({"type": "snapshot", "folder": snapshots})
     given = dict(zip(names, sources, strict=True)) if names else sources
+
+    def adjusted(detector: "Detector") -> "Detector":
+        detector = detector.ignoring(*shared)
+        return detector if threshold is None else detector.with_threshold(threshold)
+
+    def stop_alone() -> None:
+        logger.info("Standard output has closed, and there is no other sink. Stopping.")
+        watcher.stop()
+
+    all_sinks = [_standard_output(None if wanted else stop_alone), *map(_sink, wanted)]
+    detector = adjusted(folder.detector)
+    watcher = Watcher(detector, given, all_sinks, ignore=own, fps=fps, settings=settings)
+    _stop_on_signals(watcher)
+    # `nohup` asks for SIGHUP to be ignored.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        _on_hang_up(watcher.stop)
+    refresh = partial(folder.refresh, lambda newer: watcher.use(adjusted(newer)))
+    with monitoring(watcher, listen), checking(refresh):
+        logger.info(f"Watching {', '.join(watcher.tallies)}. Stop with Ctrl-C.")
+        watcher.run()
+    _conclude(watcher)
+
+
+def _refuse_options_beside_config(context: Context) -> None:
+    for parameter in context.command.params:
+        source = context.get_parameter_source(parameter.name or "")
+        if source and source.name == "COMMANDLINE" and parameter.name not in _BESIDE_CONFIG:
+            shown = parameter.opts[0] if parameter.opts[0].startswith("-") else "a model or source"
+            raise PdiffError(f"With --config, {shown} belongs in the site's file.")
+
+
+def _watch_site(path: Path, device: str | None, only_check: bool) -> None:
+    # First of all, since by default a reload that is asked for during start-up would kill it.
+    early: list[None] = []
+    _on_hang_up(lambda: early.append(None))
+    from pdiff.live.site import Site
+
+    if not path.is_file():
+        raise PdiffError(f"The site's file {path} does not exist.")
+    with chdir(path.parent):
+        site = Site(Path(path.name), {"standard output": _standard_output(None)}, device)
+        names = ", ".join(site.loop.tallies)
+        if only_check:
+            print(f"{path} is valid: {names}")
+            return
+        _stop_on_signals(site.loop)
+        _on_hang_up(site.reload)
+        if early:
+            site.reload()
+        logger.info(f"Watching {names}. Stop with Ctrl-C, and reload with SIGHUP.")
+        site.run()
+    _conclude(site.loop)
+
+
+def _conclude(loop: "WatchLoop") -> None:
+    for name, tally in loop.tallies.items():
+        frames = f"scored {tally.scored:,}, unscored {tally.unscored:,}, dropped {tally.dropped:,}"
+        logger.info(f"{name}: frames {frames}; anomalies {tally.anomalies:,}.")
+    if loop.undelivered or any(tally.error for tally in loop.tallies.values()):
+        raise Exit(1)
+
+
+def _standard_output(when_closed: Callable[[], None] | None) -> "Sink":
+    from pdiff.live.watcher import FunctionSink
 
     def show(notice: "Notice") -> None:
         if _print_line(notice.to_json()):
             return
-        if wanted:
-            logger.warning("standard output has closed. The other sinks go on.")
+        if when_closed:
+            when_closed()
         else:
-            logger.info("Standard output has closed, and there is no other sink. Stopping.")
-            watcher.stop()
+            logger.warning("standard output has closed. The other sinks go on.")
 
-    all_sinks: list[Sink | Callable[[Notice], None]] = [show, *map(_sink, wanted)]
-    watcher = Watcher(detector, given, all_sinks, ignore=own, fps=fps, settings=settings)
-    _stop_on_signals(watcher)
-    logger.info(f"Watching {', '.join(watcher.tallies)}. Stop with Ctrl-C.")
-    tallies = watcher.run()
-    for name, tally in tallies.items():
-        frames = f"scored {tally.scored:,}, unscored {tally.unscored:,}, dropped {tally.dropped:,}"
-        logger.info(f"{name}: frames {frames}; anomalies {tally.anomalies:,}.")
-    if watcher.undelivered or any(tally.error for tally in tallies.values()):
-        raise Exit(1)
+    return FunctionSink(show)
 
 
 def _print_line(line: str) -> bool:
@@ -142,21 +232,23 @@ def _discard(stream: TextIO) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _stop_on_signals(watcher: "Watcher") -> None:
+def _stop_on_signals(loop: "WatchLoop") -> None:
     def interrupt(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # A second one doesn't wait for the sinks.
-        watcher.stop()
+        loop.stop()
 
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+
+
+def _on_hang_up(action: Callable[[], None]) -> None:
     def hang_up(*_: object) -> None:  # A closing terminal may send this twice.
         if had_terminal and not sys.stderr.isatty():
             _discard(sys.stderr)
-        watcher.stop()
+        action()
 
     had_terminal = sys.stderr.isatty()
-    signal.signal(signal.SIGINT, interrupt)
-    signal.signal(signal.SIGTERM, interrupt)
-    # Windows has no SIGHUP, and `nohup` asks for it to be ignored.
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+    if sys.platform != "win32":
         signal.signal(signal.SIGHUP, hang_up)
 
 

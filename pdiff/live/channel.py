@@ -1,19 +1,25 @@
 """One watched source: from its queue into its stream, and from its results to the sinks."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from av import VideoFrame
 
 from pdiff.errors import FootageError
-from pdiff.inference.detector import Detector
+from pdiff.inference.events import Change, Moment
 from pdiff.inference.stream import FrameScore
-from pdiff.live.health import EventPublisher, Health, IntermittentFault
-from pdiff.live.readers import Arrival, Break, FrameQueue, Reader
-from pdiff.live.sinks import Notice, SinkWorker
-from pdiff.live.sources import WatchSettings
+from pdiff.live.cameras import CameraSetup
+from pdiff.live.delivery import SinkWorker
+from pdiff.live.health import Health, IntermittentFault
+from pdiff.live.publisher import EventPublisher, PeakPictures
+from pdiff.live.readers import Arrival, Break, FrameQueue, LiveReader, Reader, RecordingReader
+from pdiff.live.sources import LiveSource
+from pdiff.video.recordings import start_time
+from pdiff.video.source import Video
 
 logger = logging.getLogger(__name__)
 
@@ -83,27 +89,34 @@ class Channel:
 
     def __init__(
         self,
+        camera: CameraSetup,
         tallies: Mapping[str, SourceStatistics],
-        detector: Detector,
-        reader: Reader,
         workers: Sequence[SinkWorker],
-        settings: WatchSettings,
     ) -> None:
-        self.name = next(iter(tallies))
-        self.reader, self.queue = reader, reader.queue
-        self.stream = detector.stream(name=self.name, keep_events=False)
+        self.camera, self.name = camera, camera.name
+        detector, settings = camera.detector, camera.settings
+        self.reader = _reader(camera)
+        self.queue = self.reader.queue
+        self.stream = detector.stream(name=self.name, keep_events=False, gate=self._is_due)
         self.finished = False
-        self._tallies, self._detector = tallies, detector
-        self._workers, self._settings = workers, settings
+        self.score: float | None = None
+        """The latest."""
+        self.scored_at: float | None = None
+        """When that was given, on the monotonic clock."""
+        self._tallies, self._settings = tallies, settings
 
         self._shedder = LoadShedder(self.queue, detector.recipe.footage.history)
-        self._must_restart = False
+        self._must_restart = self._is_broken = False
         self._pending: deque[Arrival] = deque()  # In the stream, which has yet to give a result.
         self._break: Break | None = None
         self._offsets = {self.name: 0.0}
         self._filmed_until: dict[str, float] = {}
+        self._peaks = PeakPictures()
+        self._origin = time.time()  # Of a live source's seconds. Its clock may drift from ours.
+        self._recorded_at: dict[str, datetime | None] = {}
 
-        self._publisher = publisher = EventPublisher(self.name, self._send)
+        self._workers = workers
+        self.publisher = publisher = EventPublisher(self.name, self._time_of_day)
         backgrounds = detector.ensemble.scene.backgrounds.permute(0, 2, 3, 1).cpu().numpy()
         self._health = Health(backgrounds, settings, publisher)
         patience = settings.unscored_after
@@ -112,12 +125,20 @@ class Channel:
         self._why_lost: str | None = None
 
     @property
+    def has_started(self) -> bool:
+        return self.reader.ident is not None
+
+    @property
+    def error(self) -> str | None:
+        return self._tallies[self.name].error
+
+    @property
     def is_live(self) -> bool:
         return self.queue.max_lag is not None
 
     @property
     def is_behind(self) -> bool:
-        return self._publisher.has("overloaded") or self.queue.lateness > 0.5
+        return self.publisher.has("overloaded") or self.queue.lateness > 0.5
 
     @property
     def ready(self) -> bool:
@@ -125,12 +146,25 @@ class Channel:
         held = not self.is_live and any(worker.busy for worker in self._workers)
         return bool(self.queue) and not held and not self.finished
 
+    def start(self) -> None:
+        sources = [source for source in self.camera.sources if isinstance(source, Video)]
+        self._recorded_at = {video.name: start_time(video) for video in sources}
+        self._connect(self._workers)
+        self.reader.start()
+
+    def update(self, camera: CameraSetup, workers: Sequence[SinkWorker]) -> None:
+        """Go on with other rules, other sinks, or a model that can take the stream over."""
+        self.camera, self._workers = camera, workers
+        camera.detector.take_over(self.stream)
+        if self.has_started and (self.publisher.open or not self.finished):
+            self._connect(workers)
+
     def gather(self) -> None:
         """Move some of what has arrived into the stream."""
         if self.is_live:
-            items = self._shedder.take(self._publisher.has("overloaded"))
+            items = self._shedder.take(self.publisher.has("overloaded"))
         else:
-            items = self.queue.take(self._detector.runtime.batch)
+            items = self.queue.take(self.camera.detector.runtime.batch)
         for item in items:
             if isinstance(item, Break):
                 self._break = item
@@ -156,20 +190,46 @@ class Channel:
             self._report(self.stream.flush())
             self._must_restart = True
 
-    def finish(self) -> None:
-        """Give the results that were waiting, and end whatever is open."""
-        self._stop_reading()
-        self._publisher.end("lost", self.reader.now(), _ENDED)
+    def fail(self, reason: str) -> None:
+        """Give the source up, since its model has failed."""
+        self._is_broken = True
+        self._end(Break(self.reader.now(), reason, final=True))
 
-    def _stop_reading(self) -> None:
+    def finish(self, reason: str = _ENDED) -> None:
+        """Give the results that were waiting, and end whatever is open."""
+        try:
+            self._stop_reading(reason)
+            self.publisher.end("lost", self.reader.now(), reason)
+        finally:
+            self._connect(())
+
+    def _connect(self, workers: Sequence[SinkWorker]) -> None:
+        self.reader.picture_side = max((w.sink.picture_side for w in workers), default=0)
+        self.publisher.connect(workers, list(self._tallies), self.camera.rules.least_seconds)
+
+    def _stop_reading(self, reason: str = _ENDED) -> None:
         if not self.finished:
             self.finished = True
             self.queue.closed.set()
-            self._interrupt(self.reader.now(), _ENDED)
+            self._interrupt(self.reader.now(), reason)
+
+    def _time_of_day(self, video: str, seconds: float) -> datetime | None:
+        start = self._recorded_at.get(video)
+        if self.is_live:
+            start = datetime.fromtimestamp(self._origin, UTC)
+        if start is None:
+            return None
+        moment = start + timedelta(seconds=seconds)
+        return moment.astimezone(self.camera.rules.timezone) if moment.tzinfo else moment
+
+    def _is_due(self, first: Moment, last: Moment) -> bool:
+        seconds = last.stream_time - first.stream_time
+        return self.camera.rules.allow(seconds, self._time_of_day(last.video, last.time))
 
     def _inspect(self, arrival: Arrival) -> None:
         """Judge the camera by a frame, whether or not that will be scored."""
-        frame, publisher = arrival.frame, self._publisher
+        frame, publisher = arrival.frame, self.publisher
+        self._origin = arrival.received - arrival.time
         if frame.video and frame.video not in self._offsets:
             self._offsets[frame.video] = arrival.offset
             publisher.enter(frame.video, arrival.offset)
@@ -204,30 +264,35 @@ class Channel:
     def _lose(self, stop: Break) -> None:
         self._interrupt(stop.time, _LOST)
         # Its notice gave only the first reason, and a wrong password may come to light later.
-        if self._publisher.has("lost") and stop.reason != self._why_lost:
+        if self.publisher.has("lost") and stop.reason != self._why_lost:
             logger.warning(f"{self.name} is still lost: {stop.reason}")
         self._why_lost = stop.reason
-        self._publisher.start("lost", stop.time, stop.reason or "")
+        self.publisher.start("lost", stop.time, stop.reason or "")
 
     def _end(self, stop: Break) -> None:
         self._stop_reading()
         try:
             if stop.reason:
                 raise FootageError(stop.reason)
-            self._detector.require_scored(any(t.scored for t in self._tallies.values()), self.name)
+            self.camera.detector.require_scored(
+                any(t.scored for t in self._tallies.values()), self.name
+            )
         except FootageError as error:
             self._tallies[self.name].error = reason = str(error)
             logger.error(reason if self.name in reason else f"{self.name}: {reason}")
             if self.is_live:  # Whoever has only the notices must learn that it is not watched.
-                self._publisher.end("lost", stop.time, "The camera is now given up.")
-                self._publisher.start("lost", stop.time, f"{reason} It is given up.")
+                self.publisher.end("lost", stop.time, "The camera is now given up.")
+                self.publisher.start("lost", stop.time, f"{reason} It is given up.")
+                return
         else:
-            self._publisher.end("lost", stop.time, _ENDED)
+            self.publisher.end("lost", stop.time, _ENDED)
+        self._connect(())
 
     def _interrupt(self, time: float, reason: str) -> None:
-        self._report(self.stream.flush())
+        if not self._is_broken:
+            self._report(self.stream.flush())
         for change in self.stream.end_events(reason):
-            self._publisher.event(change)
+            self._announce(change)
         self._health.close(time, reason)
         self._unscored.close(reason)
         self._overload.close(reason)
@@ -242,7 +307,9 @@ class Channel:
                 tally.unscored += 1
             else:
                 tally.scored += 1
+                self.score, self.scored_at = result.score, time.monotonic()
             self._unscored.note(arrival.time, _cause(arrival) if result.score is None else None)
+            self._peaks.add(result, arrival.picture)
             if arrival.picture is not None:
                 self._show(result.video, arrival.time, arrival.picture)
             for change in result.changes:
@@ -252,19 +319,30 @@ class Channel:
                     self._filmed_until[event.video] = float("inf")
                 elif event.kind == "anomaly":
                     self._filmed_until[event.video] = arrival.time + _SECONDS_PAST_A_PIECE
-                self._publisher.event(change)
+                self._announce(change)
+        self._peaks.keep_only(self.stream.ongoing_events())
+
+    def _announce(self, change: Change) -> None:
+        event, size = change.event, self.stream.size
+        if event.kind != "anomaly":
+            self.publisher.event(change)
+            return
+        picture = self._peaks.marked(event, size, self._time_of_day)
+        self.publisher.event(change, self.camera.rules.zones_of(event, size), picture)
 
     def _show(self, video: str, time: float, picture: VideoFrame) -> None:
         """An event is named after the piece that it began in, so that piece's pictures run on."""
         self._filmed_until = {name: end for name, end in self._filmed_until.items() if end >= time}
         for name in {video, *self._filmed_until}:
             for worker in self._workers:
-                if worker.sink.picture_side:
-                    worker.see(name, round(time - self._offsets[name], 6), picture)
+                worker.see(name, round(time - self._offsets[name], 6), picture)
 
-    def _send(self, notice: Notice) -> None:
-        for worker in self._workers:
-            worker.send(notice)
+
+def _reader(camera: CameraSetup) -> Reader:
+    first, preprocessing = camera.sources[0], camera.detector.preprocessing
+    if isinstance(first, LiveSource):
+        return LiveReader(first, preprocessing, 0, camera.settings)
+    return RecordingReader([s for s in camera.sources if isinstance(s, Video)], preprocessing, 0)
 
 
 def _cause(arrival: Arrival) -> str:

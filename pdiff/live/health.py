@@ -1,70 +1,19 @@
-"""Noticing a source's faults, and publishing them and its events as notices."""
+"""Noticing a source's faults."""
 
-import re
-import secrets
 import zlib
 from collections import defaultdict, deque
-from collections.abc import Callable
-from dataclasses import asdict, replace
-from datetime import datetime
 
 import cv2
 import numpy as np
 
-from pdiff.inference.events import Change
-from pdiff.live.sinks import Fault, Notice
+from pdiff.live.publisher import EventPublisher
+from pdiff.live.sinks import Fault
 from pdiff.live.sources import WatchSettings
 
 _COVERED_SHARE = 0.15
 _LEAST_DETAIL = 0.2
 _PICTURES_REMEMBERED = 64
 _CLEAR_SECONDS = 1.0
-
-
-class EventPublisher:
-    """Turns one source's events and faults into notices. Every start gets its end."""
-
-    def __init__(self, video: str, send: Callable[[Notice], None]) -> None:
-        self._send = send
-        self._pieces = [(video, 0.0)]
-        self._ids: dict[int, str] = {}
-        self._faults: dict[Fault, tuple[Notice, float]] = {}
-
-    def enter(self, video: str, offset: float) -> None:
-        """A recording goes on in this piece, from so many seconds in."""
-        self._pieces = [*self._pieces[-1:], (video, offset)]
-
-    def event(self, change: Change) -> None:
-        """Publish what the stream has found."""
-        fields = asdict(change.event)
-        del fields["id"], fields["began"]
-        if change.kind == "start":
-            identifier = self._ids[change.key] = _new_id(change.event.video)
-            fields |= {"end": None, "last_frame": None, "track": None}
-        else:
-            identifier = self._ids.pop(change.key)
-        self._send(Notice(state=change.kind, id=identifier, at=_now(), **fields))
-
-    def has(self, kind: Fault) -> bool:
-        return kind in self._faults
-
-    def start(self, kind: Fault, since: float, reason: str) -> None:
-        """Announce a fault, unless it is open already."""
-        if self.has(kind):
-            return
-        video, offset = self._pieces[-1] if since >= self._pieces[-1][1] else self._pieces[0]
-        start = round(since - offset, 3)
-        notice = Notice(kind, "start", _new_id(video), _now(), video, start, reason=reason)
-        self._faults[kind] = notice, offset
-        self._send(notice)
-
-    def end(self, kind: Fault, time: float, reason: str | None = None) -> None:
-        """End a fault, if it is open. `reason` is for one that ends with no recovery."""
-        if not self.has(kind):
-            return
-        notice, offset = self._faults.pop(kind)
-        end = max(round(time - offset, 3), notice.start)
-        self._send(replace(notice, state="end", at=_now(), end=end, reason=reason))
 
 
 class Health:
@@ -157,12 +106,3 @@ def _detail(pixels: np.ndarray) -> float:
     """How strong edges are, at a scale that is too coarse for noise and too fine for shading."""
     small = cv2.resize(pixels, (32, 24), interpolation=cv2.INTER_AREA).astype(np.float32)
     return float(np.abs(small - cv2.blur(small, (3, 3))).mean())
-
-
-def _new_id(video: str) -> str:
-    name = "-".join(re.findall(r"[A-Za-z0-9]+", video.rpartition("://")[2]))[-40:]
-    return f"{datetime.now():%Y%m%d-%H%M%S}-{name}-{secrets.token_hex(4)}"
-
-
-def _now() -> str:
-    return datetime.now().astimezone().isoformat(timespec="milliseconds")

@@ -32,6 +32,8 @@ class Arrival(NamedTuple):
     """The seconds of its recording that came before its video, if that is a later piece."""
     dropped: bool = False
     """Whether it is passed over to catch up."""
+    received: float = 0.0
+    """When it was decoded, as a Unix time."""
 
     @property
     def time(self) -> float:
@@ -105,7 +107,9 @@ class Reader(threading.Thread, ABC):
     def __init__(self, preprocessing: Preprocessing, picture_side: int) -> None:
         super().__init__(daemon=True)
         self.queue = FrameQueue()
-        self._preprocessing, self._picture_side = preprocessing, picture_side
+        self.picture_side = picture_side
+        """The longest side of the pictures for sinks, or 0 for none. It may change at any time."""
+        self._preprocessing = preprocessing
         self._time = 0.0
 
     def run(self) -> None:
@@ -125,9 +129,9 @@ class Reader(threading.Thread, ABC):
 
     def _put(self, arrival: Arrival, picture: Picture | None) -> None:
         self._time = arrival.time
-        if self._picture_side and picture is not None and arrival.is_working:
-            arrival = arrival._replace(picture=snapshot(picture, self._picture_side))
-        self.queue.put(arrival)
+        if (side := self.picture_side) and picture is not None and arrival.is_working:
+            arrival = arrival._replace(picture=snapshot(picture, side))
+        self.queue.put(arrival._replace(received=time.time()))
 
 
 class RecordingReader(Reader):

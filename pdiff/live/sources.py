@@ -80,7 +80,7 @@ def find_sources(
             ]
     else:
         texts = [str(one) for one in ([given] if isinstance(given, Given) else given)]
-        live = [_live_source(text) for text in texts]
+        live = [live_source(text) for text in texts]
         paths = [text for text, source in zip(texts, live, strict=True) if source is None]
         found = [*filter(None, live), *find_videos(paths, split="test", fps=fps)]
     if not found:
@@ -98,7 +98,7 @@ def with_secrets(text: str) -> str:
     return _PLACEHOLDER.sub(_secret, text)
 
 
-def _live_source(text: str) -> LiveSource | None:
+def live_source(text: str) -> LiveSource | None:
     """None for a file or a folder."""
     if whole := _PLACEHOLDER.fullmatch(text):
         return _stream(text, _secret(whole))

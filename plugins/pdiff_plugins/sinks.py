@@ -1,24 +1,22 @@
-"""Where `pdiff watch` sends its notices: lines of JSON, a webhook, and a clip of each anomaly."""
+"""Where `pdiff watch` sends its notices: lines of JSON, and a webhook."""
 
+import json
 import logging
 from base64 import b64encode
-from collections import defaultdict, deque
-from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, SecretStr
+from pydantic import NonNegativeInt, PositiveFloat, SecretStr
 
 import pdiff
 
 if TYPE_CHECKING:
-    from av import VideoFrame
     from urllib3 import BaseHTTPResponse, PoolManager
 
 logger = logging.getLogger("pdiff.webhook")
 
+PICTURE_SIDE = 960
 _LONGEST_BACKOFF = 10
 _WORTH_RETRYING = (408, 429, *range(500, 600))
 
@@ -56,9 +54,12 @@ class Webhook(pdiff.Sink):
         """Seconds to wait for an answer."""
         retries: NonNegativeInt = 360
         """How often to try a notice again. Waits grow to 10 s, so 360 last about an hour."""
+        picture: bool = False
+        """Add an anomaly's marked JPEG as `picture`, in base64, for a distant receiver."""
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
+        self.picture_side = PICTURE_SIDE if options.picture else 0
         try:
             parts = urlsplit(options.url.get_secret_value().strip())
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -87,7 +88,8 @@ class Webhook(pdiff.Sink):
             backoff_factor=0.25,
             backoff_max=_LONGEST_BACKOFF,
         )
-        while True:
+        reason = "it was given up"
+        while not self.is_abandoned:
             answer = None
             try:
                 answer = self._post(notice)
@@ -112,11 +114,14 @@ class Webhook(pdiff.Sink):
         raise pdiff.PdiffError(f"the {notice.state} of {notice.id} was not delivered: {reason}.")
 
     def _post(self, notice: pdiff.Notice) -> "BaseHTTPResponse":
+        fields = json.loads(notice.to_json())
+        if notice.picture:
+            fields["picture"] = b64encode(notice.picture).decode()
         try:
             answer = self._pool.request(
                 "POST",
                 self._url,
-                body=notice.to_json().encode(),
+                body=json.dumps(fields).encode(),
                 headers=self._headers,
                 timeout=self.options.timeout,
                 retries=False,
@@ -155,80 +160,3 @@ def _reason(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
     return getattr(error, "strerror", None) or type(error).__name__
-
-
-class Clip(pdiff.Sink):
-    """Saves each anomaly as an MP4 that is named after its id, from a little before it began."""
-
-    class Options(pdiff.Options):
-        folder: Path
-        """Where clips go."""
-        before: NonNegativeFloat = 3
-        """Seconds to keep from before an event."""
-        after: NonNegativeFloat = 2
-        """Seconds to keep from after it."""
-        longest: PositiveFloat = 300
-        """A clip is cut at this many seconds, so that an endless event can't fill the disk."""
-        side: int = Field(960, ge=160)
-        """Larger pictures are scaled down to this many pixels on their longer side."""
-
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self.picture_side = options.side
-        options.folder.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=options.folder).close()  # Fail now, and not at the first alarm.
-        self._recent: dict[str, deque[tuple[float, VideoFrame]]] = defaultdict(deque)
-        self._open: dict[str, _OpenClip] = {}
-
-    def see(self, video: str, time: float, picture: "VideoFrame") -> None:
-        recent = self._recent[video]
-        recent.append((time, picture))
-        while recent[0][0] < time - self.options.before - 1e-6:
-            recent.popleft()
-        for event, clip in list(self._open.items()):
-            if clip.video == video:
-                del self._open[event]  # So that one which fails is not tried again.
-                if time > clip.until:
-                    clip.finish()
-                else:
-                    clip.add(time, picture)
-                    self._open[event] = clip
-
-    def send(self, notice: pdiff.Notice) -> None:
-        if notice.kind == "lost":  # No more pictures will come to finish its clips.
-            self._finish(notice.video)
-        elif notice.kind == "anomaly" and notice.state == "start":
-            recent = self._recent[notice.video]
-            began = recent[0][0] if recent else notice.start
-            path = self.options.folder / f"{notice.id}.mp4"
-            clip = _OpenClip(path, notice.video, began, began + self.options.longest)
-            for time, picture in recent:
-                clip.add(time, picture)
-            self._open[notice.id] = clip
-        elif notice.id in self._open and notice.end is not None:
-            clip = self._open[notice.id]
-            clip.until = min(clip.until, notice.end + self.options.after)
-
-    def close(self) -> None:
-        self._finish(None)
-
-    def _finish(self, video: str | None) -> None:
-        with ExitStack() as stack:
-            for event in [e for e, clip in self._open.items() if video in (None, clip.video)]:
-                stack.callback(self._open.pop(event).finish)
-
-
-class _OpenClip:
-    """A clip in the making. It gets its name only once it can be played."""
-
-    def __init__(self, path: Path, video: str, began: float, until: float) -> None:
-        self.video, self.until, self._began = video, until, began
-        self._path, self._partial = path, path.with_suffix(".partial")
-        self._recording = pdiff.Recording(self._partial)
-
-    def add(self, time: float, picture: "VideoFrame") -> None:
-        self._recording.add(picture, time - self._began)
-
-    def finish(self) -> None:
-        self._recording.close()
-        self._partial.replace(self._path)

@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 
 from pdiff.live.channel import LoadShedder
-from pdiff.live.health import EventPublisher, IntermittentFault
+from pdiff.live.delivery import SinkWorker, drain
+from pdiff.live.health import IntermittentFault
+from pdiff.live.publisher import EventPublisher
 from pdiff.live.readers import Arrival, Break, FrameQueue
+from pdiff.live.watcher import FunctionSink
 from pdiff.video.frames import Frame
+from servers import PATIENCE
 
 HISTORY = 5
 
@@ -87,8 +91,12 @@ def test_frames_on_either_side_of_a_break_are_not_taken_together():
 )
 def test_trouble_that_comes_and_goes_is_one_fault(troubled, expected):
     notices = []
-    fault = IntermittentFault("unscored", 3, 3, EventPublisher("gate", notices.append))
+    worker = SinkWorker(FunctionSink(notices.append))
+    publisher = EventPublisher("gate", lambda *_: None)
+    publisher.connect([worker], ["gate"], 0)
+    fault = IntermittentFault("unscored", 3, 3, publisher)
     for index in range(200):
         fault.note(index / 10, "Why." if index in troubled else None)
+    drain([worker], lambda: PATIENCE)
     assert [(n.start, n.end) for n in notices if n.state == "end"] == expected
     assert [n.reason for n in notices] == ["Why.", None] * len(expected)

@@ -8,7 +8,7 @@ import pytest
 
 import pdiff
 from launching import free_port
-from pdiff.live.sinks import SinkWorker, drain
+from pdiff.live.delivery import SinkWorker, drain
 from pdiff_plugins.sinks import Webhook
 from servers import PATIENCE, receiver, wait_for
 
@@ -102,8 +102,8 @@ def test_a_webhook_goes_through_the_proxy_unless_it_is_exempt(monkeypatch):
 
 def test_a_slow_sink_is_waited_for_as_long_as_it_makes_progress(monkeypatch):
     now, taken, go = [0.0], [], threading.Event()
-    monkeypatch.setattr("pdiff.live.sinks.time", type("", (), {"monotonic": lambda: now[0]}))
-    monkeypatch.setattr("pdiff.live.sinks._SECONDS_BEFORE_COMPLAINING", 0)
+    monkeypatch.setattr("pdiff.live.delivery.time", type("", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr("pdiff.live.delivery._SECONDS_BEFORE_COMPLAINING", 0)
 
     def slowly(notice):
         go.wait(PATIENCE)
@@ -116,7 +116,7 @@ def test_a_slow_sink_is_waited_for_as_long_as_it_makes_progress(monkeypatch):
 
 
 def test_what_a_sink_never_took_is_counted(monkeypatch, capsys):
-    monkeypatch.setattr("pdiff.live.sinks._MOST_NOTICES", 4)
+    monkeypatch.setattr("pdiff.live.delivery._MOST_NOTICES", 4)
     release = threading.Event()
     stuck = worker_with(6, Function(lambda _: release.wait(PATIENCE)))
     assert drain([stuck], lambda: 0.01) == 6

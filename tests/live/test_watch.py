@@ -20,7 +20,8 @@ from pdiff.demo.scene import film, record, walkers
 from pdiff.live.channel import LoadShedder
 from pdiff.live.readers import Arrival
 from pdiff.video.reader import source_pictures
-from pdiff_plugins.sinks import Clip, Webhook
+from pdiff_plugins.clips import Clip
+from pdiff_plugins.sinks import Webhook
 from servers import PATIENCE, process, read_until, receiver, wait_for
 from videos import write_video
 
@@ -71,7 +72,7 @@ def test_files_give_the_events_that_score_gives(detector, incident_video, events
         ends = [notice for notice in of(notices, "anomaly", "end") if notice.video == name]
         for notice, event in zip(ends, events, strict=True):
             expected = asdict(event) | {"video": name, "peak": pytest.approx(event.peak, 1e-3)}
-            del expected["id"], expected["began"]
+            del expected["id"]
             assert {field: getattr(notice, field) for field in expected} == expected
 
 
