@@ -14,8 +14,10 @@ logger = logging.getLogger(__name__)
 
 def train(
     recipe: options.RecipeName,
-    data: options.Data,
+    given: options.DataOrCameras,
     out: Annotated[Path | None, Option(metavar="MODEL", help="The model folder to write.")] = None,
+    minutes: options.Minutes = None,
+    trust: options.Trust = None,
     seed: Annotated[int, Option(min=0, help="Sets every random choice.")] = 0,
     sets: options.Sets = None,
     size: options.Size = None,
@@ -32,9 +34,19 @@ def train(
 
     if not resume:
         load_recipe(recipe, sets or (), size)  # A mistake is reported before the slow imports.
+    from pdiff.live.recorder import footage_for_training
     from pdiff.training import train as training
     from pdiff.training.trainer import Interrupted
 
+    data = footage_for_training(
+        given,
+        minutes,
+        None if dry_run else out,
+        lambda: load_recipe(recipe, sets or (), size).footage,
+        trust=trust,
+        resume=resume,
+        overwrite=overwrite,
+    )
     if dry_run:
         result = training.dry_run(
             load_recipe(recipe, sets or (), size), data, fps=fps, device=device
