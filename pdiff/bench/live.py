@@ -142,7 +142,7 @@ def frames_dropped(
     with _cameras(cameras, lambda: Camera(tape.play, tape.fps)) as served:
         watcher = Watcher(detector, [camera.url for camera in served], [])
         began, cpu = time.monotonic(), time.process_time()
-        _run_until(watcher, lambda: time.monotonic() - began > seconds)
+        run_until(watcher, lambda: time.monotonic() - began > seconds)
         cores = (time.process_time() - cpu) / (time.monotonic() - began)
         tallies = watcher.tallies.values()
         return Load(
@@ -170,7 +170,7 @@ def announcement_delays(detector: Detector, video: str | Path, cameras: int = 1)
             delays.append(time.monotonic() - by_name[notice.video].sent[notice.first_frame])
 
         watcher = Watcher(detector, {name: c.url for name, c in by_name.items()}, [hear])
-        _run_until(watcher, lambda: len(ended) == cameras)
+        run_until(watcher, lambda: len(ended) == cameras)
     if not delays:
         raise FootageError(f"{video} raises no event, so there is no delay to measure.")
     return delays
@@ -190,7 +190,7 @@ def memory_growth(detector: Detector, video: str | Path, frames: int = 100_000) 
                 resident.setdefault("warm", resident["final"])
             return seen >= frames
 
-        _run_until(watcher, done)
+        run_until(watcher, done)
     return Growth(watcher.tallies["camera"].frames, resident["warm"], resident["final"])
 
 
@@ -200,7 +200,7 @@ def _cameras(count: int, make: Callable[[], Camera]) -> Iterator[Sequence[Camera
         yield [stack.enter_context(make()) for _ in range(count)]
 
 
-def _run_until(watcher: Watcher, done: Callable[[], bool]) -> None:
+def run_until(watcher: Watcher, done: Callable[[], bool]) -> None:
     """Scoring stays on the calling thread, as it is in `pdiff watch`."""
     over = False
 

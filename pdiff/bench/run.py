@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from pdiff.bench import live, speed, training
+from pdiff.bench import day, live, speed, training
 from pdiff.bench.workload import Figure, Models, Workload
 from pdiff.errors import PdiffError, suggest
 
@@ -28,6 +28,21 @@ def _soak(work: Workload) -> Iterator[Figure]:
     yield Figure(f"watch, {growth.frames:,} frames", growth.final_mb, "MB at the end")
 
 
+def _day(work: Workload) -> Iterator[Figure]:
+    found = day.watch_a_day(work.fast(), work.hours, work.folder / "day")
+    name = f"watch, a day of {work.hours:g} h"
+    yield Figure(name, found.scored, f"frames scored of {found.frames:,}")
+    for what, sizes in (("memory", found.memory_mb), ("disk", found.disk_mb)):
+        for when, size in (("after a tenth", sizes[0]), ("halfway", sizes[4]), ("last", sizes[-1])):
+            yield Figure(f"{name}, {what}", size, f"MB {when}")
+    yield Figure(name, sum(found.incidents), f"incidents caught of {len(found.incidents)}")
+    yield Figure(name, sum(found.incidents[-1:]), "caught of the last 1")
+    yield Figure(name, found.van_events, "events of vans that come or go")
+    yield Figure(name, found.false_alarms, "other events")
+    yield Figure(name, found.longest_event, "s, the longest event")
+    yield Figure(name, found.unended, "events with no end")
+
+
 PARTS: dict[str, Callable[[Workload], Iterator[Figure]]] = {
     "fast": speed.fast,
     "in-memory": speed.in_memory,
@@ -43,20 +58,27 @@ PARTS: dict[str, Callable[[Workload], Iterator[Figure]]] = {
     "scaling": speed.scaling,
     "watch": _watching,
     "soak": _soak,
+    "day": _day,
 }
 USUAL = ("fast", "in-memory", "ma-pdm", "start-up")
 
 
 def run_parts(
-    names: Sequence[str], data: Sequence[Path], models: Models, device: str | None
+    names: Sequence[str],
+    data: Sequence[Path],
+    models: Models,
+    device: str | None,
+    hours: float = 24,
 ) -> Iterator[Figure]:
     if "all" in names:
-        names = list(PARTS)
+        names = [name for name in PARTS if name != "day"]
     names = names or USUAL
     if unknown := [name for name in names if name not in PARTS]:
         raise PdiffError(f"There is no part '{unknown[0]}'. {suggest(unknown[0], PARTS)}")
+    if "day" in names and data:
+        raise PdiffError("The part 'day' films the generated scene, so it takes no --data.")
     with tempfile.TemporaryDirectory(prefix="pdiff-bench-") as scratch:
-        work = Workload(Path(scratch), data, models, device)
+        work = Workload(Path(scratch), data, models, device, hours)
         yield Figure(_hardware(work.device), torch.get_num_threads(), "threads")
         for name in names:
             yield from PARTS[name](work)

@@ -42,9 +42,16 @@ class Workload:
     """Footage and models, each made when it is first needed. `folder` is scratch space."""
 
     def __init__(
-        self, folder: Path, data: Sequence[Path], models: Models, device: str | None
+        self,
+        folder: Path,
+        data: Sequence[Path],
+        models: Models,
+        device: str | None,
+        hours: float = 24,
     ) -> None:
         self.folder = folder
+        self.hours = hours
+        """How long the simulated day lasts."""
         self.device = pick_device(device)
         self.on_gpu = self.device.type == "cuda"
         self._data = data
