@@ -1,6 +1,7 @@
 """Servers on loopback, and waiting for what they bring about."""
 
 import json
+import socket
 import subprocess
 import threading
 import time
@@ -16,6 +17,11 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline, "It never happened."
         time.sleep(0.02)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager

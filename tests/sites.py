@@ -3,7 +3,6 @@
 import getpass
 import os
 import shutil
-import socket
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ import pdiff
 from launching import free_port
 from pdiff.bench.live import Camera, Tape
 from pdiff.demo.scene import Actor, film, record, walkers
-from servers import wait_for
+from servers import is_listening, wait_for
 
 PATIENT = {"max_lag": 1000, "lost_after": 1000, "frozen_after": 1000}
 _VAN = Actor(2, x=-22, y=90, speed=160, size=(44, 26), colour=(200, 30, 30), is_person=False)
@@ -54,11 +53,6 @@ class View:
         camera = Camera(play, 10, port)
         camera.alarm = alarm
         return camera
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Broker:

@@ -77,7 +77,9 @@ class Site:
             model.refresh(partial(self._use_model, key))
 
     def _use_model(self, key: str, detector: Detector) -> None:
-        self.loop.change(self._cameras(self._plan, {key: detector}))
+        cameras = self._cameras(self._plan, {key: detector})
+        self._require_fit(self._plan.file, cameras)
+        self.loop.change(cameras)
 
     def _reload(self) -> None:
         try:

@@ -119,6 +119,7 @@ class Snapshot(pdiff.Sink):
         if notice.picture is not None:
             path = self._archive.path(notice)
             written = path.with_suffix(".jpg.partial")
+            written.parent.mkdir(parents=True, exist_ok=True)  # The user may have cleared it away.
             written.write_bytes(notice.picture)
             self._archive.add(written, path)
 

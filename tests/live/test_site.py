@@ -23,8 +23,8 @@ from pdiff.live.site import Site
 from pdiff.live.watcher import FunctionSink
 from pdiff.model.io import load_model, save_model
 from pdiff.recipes.document import yaml_text
-from servers import process, read_until, receiver, wait_for
-from sites import PATIENT, Broker, View, is_listening
+from servers import is_listening, process, read_until, receiver, wait_for
+from sites import PATIENT, Broker, View
 
 pytestmark = pytest.mark.slow
 
@@ -298,7 +298,11 @@ def test_twelve_cameras_lose_no_incident_as_each_part_is_stopped_and_restarted(t
             wait_for(lambda: health(port)[1]["camera4"] == "lost")
             assert health(port)[0] == 503
             cameras["camera4"] = stack.enter_context(views["camera4"].camera(dead.server_port))
+            raised = 1.01 * metric(port, "pdiff_threshold", camera="camera0")
+            config["cameras"]["camera0"]["threshold"] = raised
+            (tmp_path / "site.yaml").write_text(yaml_text(config))
             first.send_signal(signal.SIGHUP)
+            wait_for(lambda: metric(port, "pdiff_threshold", camera="camera0") == raised)
             end_incidents()
             assert metric(port, "pdiff_notices_waiting", sink="broker") >= 12
             broker.start()
