@@ -18,6 +18,7 @@ from pdiff.inference.events import Region, find_regions
 from pdiff.inference.recorders import HeatWriter, MakeRecorder, Recorder, heat_path
 from pdiff.inference.stream import FrameScore
 from pdiff.manifest import drafting
+from pdiff.report.marked import accept_command
 from pdiff.report.page import METRICS_SCRIPT, Flags, make_files_folder, write_page
 from pdiff.report.preview import Preview
 from pdiff.report.summary import Outcome, VideoSummary, write_coverage
@@ -54,6 +55,7 @@ def score_and_report(
     *,
     labels: Flags | None = None,
     model_name: str = "",
+    model_folder: Path | None = None,
     report: bool = True,
     maps: bool = False,
     passed_over: Sequence[PassedOver] = (),
@@ -83,8 +85,14 @@ def score_and_report(
         if outcome.is_main:
             write_coverage(draft / COVERAGE, outcome)
         if outcome.is_main and report:
-            threshold = detector.threshold
-            write_page(draft, outcome, labels=labels, model=model_name, threshold=threshold)
+            write_page(
+                draft,
+                outcome,
+                labels=labels,
+                model=model_name,
+                threshold=detector.threshold,
+                accept=accept_command(model_folder, out),
+            )
             outcome.page = out / PAGE
     return outcome
 

@@ -97,6 +97,7 @@ def score_into(
             out,
             labels=labels,
             model_name=_name_of(model),
+            model_folder=model,
             report=report,
             maps=maps,
             passed_over=passed_over,

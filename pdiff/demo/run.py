@@ -35,7 +35,9 @@ def run_demo(out: Path, device: str | None = None) -> str:
     )
     truth, results = GroundTruth(labels, test), out / "results"
     flags = truth.fit_footage().anomalous
-    outcome = score_and_report(detector, truth.videos, results, labels=flags, model_name="demo")
+    outcome = score_and_report(
+        detector, truth.videos, results, labels=flags, model_name="demo", model_folder=out / "model"
+    )
     metrics = evaluate(results / "scores.csv", labels, out=results)
     return (
         f"Micro AUC: {metrics['micro_auc']:.3f}\n"

@@ -1,6 +1,9 @@
 """From the ids of events, as the report marks them, back to the footage that raised them."""
 
 import json
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -46,6 +49,14 @@ class _Scored(BaseModel):
 
 class _Coverage(BaseModel):
     videos: list[_Scored]
+
+
+def accept_command(model: Path | None, results: Path) -> str:
+    """What the report tells its reader to run, with the paths as they were given to `score`."""
+    paths = [model or Path("MODEL"), results]
+    folder, out = (str(path.absolute() if str(path)[0] == "-" else path) for path in paths)
+    words = ["pdiff", "accept", folder, "--results", out, "--marked", "normal.json"]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def read_marked(path: Path) -> list[str]:

@@ -50,8 +50,9 @@ def write_page(
     labels: Flags | None,
     model: str,
     threshold: float | None,
+    accept: str,
 ) -> None:
-    """The videos must have been through a `Preview`."""
+    """The videos must have been through a `Preview`. `accept` is the command for marked events."""
     folder = out / FILES
     videos = _open_videos(folder, outcome.videos, labels)
     following = {video.summary.follows: video.place for video in videos.values()}
@@ -65,6 +66,7 @@ def write_page(
         "passed_over": [f"{file.path}: {file.reason}" for file in outcome.passed_over],
         "is_labelled": labels is not None,
         "threshold": threshold,
+        "accept": accept,
         "files": FILES,
         "tile": TILE,
     }

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import shutil
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -14,8 +15,11 @@ from PIL import Image
 
 import pdiff
 from commands import run_pdiff
+from firefox import firefox
 from pdiff.demo.scene import Actor, film, record, walkers
+from pdiff.report.marked import read_marked
 from pdiff.results import read_events
+from servers import wait_for
 from videos import write_frames
 
 NAME = "<img src=x onerror=alert(1)> 2024-05-01_13-05-00"
@@ -51,13 +55,13 @@ def test_scoring_again_leaves_nothing_stale_and_takes_nothing_else(
 def evaluated(fast_model, tmp_path_factory):
     """The results for a dated file with a hostile name and two folders of frames, moved elsewhere.
 
-    Vans pass from 2 s to 4 s and from 6 s to 8 s. Only the first is labelled, and so is a calm
+    Vans pass from 2 s to 4 s and from 7 s to 9 s. Only the first is labelled, and so is a calm
     stretch of one folder. The other folder has lost frames.
     """
     folder = tmp_path_factory.mktemp("report")
     van = {"x": 0, "y": 90, "speed": 70, "size": (44, 26), "colour": (200, 30, 30)}
-    vans = [Actor(start, **van, is_person=False, leaves=start + 2) for start in (2, 6)]
-    record(folder / f"test/{NAME}.mp4", film([*walkers(10, seed=9), *vans], 10))
+    vans = [Actor(start, **van, is_person=False, leaves=start + 2) for start in (2, 7)]
+    record(folder / f"test/{NAME}.mp4", film([*walkers(12, seed=9), *vans], 12))
     calm = [cv2.resize(picture, (255, 143)) for picture in film(walkers(3, seed=9), 3)]
     write_frames(folder / f"test/{LONG_NAME} #1", calm)
     (write_frames(folder / f"test/{LONG_NAME} #2", calm) / "015.png").write_text("junk")
@@ -83,6 +87,14 @@ def browser():
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="module")
+def other_browser(tmp_path_factory):
+    if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
+        pytest.skip("firefox is not on PATH")
+    with firefox(program, tmp_path_factory.mktemp("profile")) as running:
+        yield running
 
 
 @pytest.fixture
@@ -193,10 +205,12 @@ def test_an_event_plays_from_before_its_start_and_box_and_highlight_follow(page,
     page.wait_for_function("video.paused")
 
     centres = []
-    for time in (first.start + 0.4, first.start + 1.4):
+    for time in (2.7, 3.7):  # The van is wholly in the picture.
         page.evaluate(f"seek({time})")
         settled_time(page)
-        centres.append(np.nonzero(is_box(screen(page)))[1].mean() / screen(page).shape[1])
+        pixels = screen(page)
+        width = min(pixels.shape[1], pixels.shape[0] * 256 / 144)  # Less the bars at its sides.
+        centres.append(np.nonzero(is_box(pixels))[1].mean() / width)
     assert centres[1] - centres[0] == pytest.approx(70 / 256, abs=0.1), "the van's speed"
 
 
@@ -264,3 +278,74 @@ def test_on_a_phone_the_player_comes_into_view_and_scrolling_never_seeks(open_pa
     touch({"type": "touchEnd", "touchPoints": []})
     page.wait_for_function(f"scrollY > {scrolled}")
     assert settled_time(page) == time
+
+
+@pytest.mark.slow
+def test_ticks_outlast_a_reload_and_are_saved_for_accept(page, fast_model, events):
+    assert page.locator("#events .tick").count() == len(events), "a miss can't be marked"
+    assert page.is_hidden("#marked")
+    page.check(f"#events .markable:has-text('{events[0].id}') input")
+    row(page, "False alarm").click()
+    page.keyboard.press("m")
+    page.reload()
+    assert page.locator("#events :checked").count() == 2
+    page.uncheck("#chosen input")
+    with page.expect_download() as saving:
+        page.click("#save-marks")
+    assert saving.value.suggested_filename == "normal.json"
+    assert read_marked(saving.value.path()) == [events[0].id]
+    words = ["pdiff", "accept", str(fast_model), "--results", "out", "--marked", "normal.json"]
+    assert shlex.split(page.inner_text("#command")) == words
+    page.click("#clear-marks")
+    page.reload()
+    assert page.is_hidden("#marked")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+@pytest.mark.parametrize("name", ["browser", "other_browser"], ids=["chromium", "firefox"])
+def test_each_browser_plays_seeks_and_marks_from_disk(
+    request, name, size, evaluated, events, tmp_path
+):
+    """It leaves a screenshot in its temporary folder."""
+    page, first = request.getfixturevalue(name).new_page(viewport=size), events[0]
+    request.addfinalizer(page.close)
+
+    def place(selector):
+        element = f"document.querySelector({selector!r})"
+        page.evaluate(f"{element}.scrollIntoView({{block: 'center'}})")
+        return page.evaluate(f"{element}.getBoundingClientRect().toJSON()")
+
+    def click(selector, x=None):
+        box = place(selector)
+        page.mouse.click(box["x"] + (x or box["width"] / 2), box["y"] + box["height"] / 2)
+
+    def shows_van_at(time):
+        """The frame itself must have changed, and not only the clock and the box."""
+        box, pixels = place("#screen"), Image.open(BytesIO(page.screenshot())).convert("RGB")
+        pixels = np.asarray(pixels.crop([box[s] for s in ("left", "top", "right", "bottom")]), int)
+        _, columns = np.nonzero(abs(pixels - (200, 30, 30)).max(2) < 25)
+        scale = min(box["width"] / 256, box["height"] / 144)
+        middle = 128 + (columns.mean() - box["width"] / 2) / scale if len(columns) else np.inf
+        return abs(middle - 70 * (time - 2)) < 15
+
+    page.goto((evaluated / "report.html").as_uri())
+    click("#heat")
+    for time in (3.5, 2.5):
+        click("#timeline", page.evaluate(f"timeline.x({time})"))
+        assert settled_time(page) == pytest.approx(time, abs=0.1)
+        wait_for(partial(shows_van_at, time))
+    click("#play")
+    page.wait_for_function("video.currentTime > 3.5")
+    click("#play")
+    click("#heat")
+
+    click(f".markable:has([value='{first.id}']) .row")
+    click("#chosen input")
+    page.reload()
+    assert settled_time(page) == peak_time(first)
+    ticked = page.evaluate("[...document.querySelectorAll('.tick :checked')].map(t => t.value)")
+    assert ticked == [first.id, first.id], "beside the player, and in its row"
+    assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+    assert "can't be played" not in page.evaluate("document.body.innerText")
+    (tmp_path / "report.png").write_bytes(page.screenshot(full_page=True))

@@ -19,7 +19,7 @@ class List {
 
   extend() {
     for (const item of this.items.slice(this.rows.length, this.rows.length + List.ROWS_AT_A_TIME)) {
-      const row = this.box.appendChild(this.makeRow(item));
+      const made = this.box.appendChild(this.makeRow(item)), row = made.querySelector(".row") ?? made;
       row.setAttribute("aria-current", item === this.current);
       this.rows.push(row);
     }
@@ -68,16 +68,17 @@ function sparkline(scores) {
   return canvas;
 }
 
-function eventRow(event, onclick) {
+function eventRow(event, onclick, marks) {
   const text = words(when(event), element("span", { className: "description" }, event.title));
   if (report.videos.length > 1) text.append(element("small", {}, ...breakable(event.parts[0].video.name)));
   if (isAnomaly(event)) {
-    text.append(element("small", {}, "Peak score ", element("span", { className: "peak" }, figure(event.peak))));
+    text.append(element("small", {}, "Peak score ", element("span", { className: "peak" }, figure(event.peak)), ` · ${event.id}`));
   }
   if (isFault(event)) text.append(tag("Camera fault", "fault"));
   if (event.kind === "missed") text.append(tag("Missed", "missed"));
   if (event.labelled != null) text.append(event.labelled ? tag("Labelled anomaly", "labelled") : tag("False alarm"));
-  return element("button", { className: "row", onclick }, thumbnail(event), text);
+  const row = element("button", { className: "row", onclick }, thumbnail(event), text);
+  return isAnomaly(event) ? element("div", { className: "markable" }, row, marks.tick(event)) : row;
 }
 
 function thumbnail({ picture, shown }) {

@@ -19,8 +19,9 @@ const ranked = [...events].sort((a, b) => strength(b) - strength(a) || 0);
 const chosen = { video: null, event: null, isCued: false, time: 0 };
 const timeline = new Timeline(seek);
 const player = new Player({ moved: showTime, pressed: playOrPause, ended: playNextPiece });
+const marks = new Marks(events);
 const videoList = new List(byId("videos"), (video) => videoRow(video, () => pick(video)));
-const eventList = new List(byId("events"), (event) => eventRow(event, () => pick(event.shown.video, event)));
+const eventList = new List(byId("events"), (event) => eventRow(event, () => pick(event.shown.video, event), marks));
 
 function openVideo(video) {
   if (video === chosen.video) return;
@@ -74,8 +75,9 @@ function highlight(event) {
   history.replaceState(null, "", address());
   byId("chosen").hidden = !event;
   if (!event) return;
-  const details = [when(event), event.reason, event.kind !== "missed" && `id ${event.id}`].filter(Boolean).join(" · ");
+  const details = [when(event), event.reason, event.kind !== "missed" && `id\u00a0${event.id}`].filter(Boolean).join(" · ");
   byId("chosen-words").replaceChildren(element("b", {}, event.title), element("small", {}, details));
+  byId("chosen-tick").replaceChildren(isAnomaly(event) ? marks.tick(event) : "");
   for (const kind of ["picture", "clip"]) {
     const file = event[kind], { video, start } = event.parts[0];
     const download = `${video.name} at ${start.toFixed(1)} s.${file?.split(".").pop()}`;
@@ -213,6 +215,7 @@ const KEYS = {
   " ": playOrPause,
   n: () => step(1),
   p: () => step(-1),
+  m: () => marks.toggle(chosen.event),
   h: () => byId("heat").click(),
   "+": () => byId("zoom-in").click(),
   "=": () => byId("zoom-in").click(),
@@ -245,5 +248,6 @@ byId("threshold-key").hidden = report.threshold == null;
 byId("threshold-key").textContent = `Alarm above ${figure(report.threshold ?? 0)}`;
 byId("scope").value = "all"; // A browser may restore the last choice, before any video is open.
 showFigures();
+marks.show();
 listAll();
 if (videos.length) openAddress();
