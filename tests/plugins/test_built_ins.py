@@ -27,6 +27,8 @@ SMALL = {
     "timm": {"backbone": "resnet10t", "pretrained": False},
     "features": {"source": "example"},
     "clip": {"folder": "clips"},
+    "snapshot": {"folder": "snapshots"},
+    "mqtt": {"url": "mqtt://127.0.0.1"},
     "webhook": {"url": "http://127.0.0.1/events"},
 }
 
