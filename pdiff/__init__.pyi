@@ -1,3 +1,4 @@
+from .console import show_messages as show_messages
 from .core.clips import Clips as Clips
 from .core.clips import Random as Random
 from .core.component import Component as Component
@@ -37,15 +38,21 @@ from .core.postprocessing import Fused as Fused
 from .core.postprocessing import NormalScores as NormalScores
 from .core.postprocessing import PostProcessor as PostProcessor
 from .core.postprocessing import TermInfo as TermInfo
+from .core.pretrained import Frozen as Frozen
+from .core.pretrained import load_weights as load_weights
+from .core.pretrained import read_weights as read_weights
+from .core.pretrained import require_backbone as require_backbone
 from .core.registry import Choice as Choice
 from .core.registry import choose as choose
 from .core.registry import components_in as components_in
 from .core.registry import hookimpl as hookimpl
 from .core.registry import load_plugin as load_plugin
+from .core.registry import register as register
 from .core.scene import Scene as Scene
 from .core.scene import Segment as Segment
 from .core.scene import Views as Views
 from .core.signals import Extractor as Extractor
+from .core.signals import Origin as Origin
 from .core.signals import Part as Part
 from .core.signals import Setup as Setup
 from .core.signals import Signal as Signal
@@ -66,6 +73,8 @@ from .inference.detector import Detector as Detector
 from .inference.detector import Scores as Scores
 from .inference.stream import FrameScore as FrameScore
 from .inference.stream import Stream as Stream
+from .inspection.capture import Inspection as Inspection
+from .inspection.capture import inspect as inspect
 from .labels.annotations import FrameMask as FrameMask
 from .labels.annotations import Intervals as Intervals
 from .labels.formats import read_annotation as read_annotation
@@ -83,6 +92,8 @@ from .recipes.schema import Named as Named
 from .recipes.schema import Recipe as Recipe
 from .results import Event as Event
 from .scoring import score_and_report as score_and_report
+from .training.curves import plot_training as plot_training
+from .training.curves import read_log as read_log
 from .training.train import train as train
 from .video.datasets import Archive as Archive
 from .video.datasets import Dataset as Dataset

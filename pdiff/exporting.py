@@ -20,6 +20,7 @@ from pdiff.errors import ModelError
 from pdiff.files import locked, write_json
 from pdiff.inference.runtime import Runtime
 from pdiff.inference.stream import Stream
+from pdiff.model.checkpoint import find_model
 from pdiff.model.ensemble import Ensemble
 from pdiff.model.io import Calibration, load_model, require_vacant, save_model
 from pdiff.model.onnx import (
@@ -54,7 +55,7 @@ def export(
 
     Nothing is written unless every stage agrees with PyTorch.
     """
-    model, out = Path(model), Path(out)
+    model, out = find_model(model), Path(out)
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise ModelError(NEEDS_EXTRA)
     if out.resolve() == model.resolve():
@@ -94,7 +95,7 @@ def _sample_calls(ensemble: Ensemble, stages: Mapping[str, Part]) -> dict[str, t
     runtime.precision = "fp32"
     with torch.compiler.set_stance("force_eager"):
         for speed in _SPEEDS:  # A gated stage runs only where its own kind of thing happens.
-            stream = Stream(runtime, Calibration(), "sample")
+            stream = Stream(runtime, Calibration(), "sample", is_generated=True)
             for frame in _busy_frames(ensemble, speed):
                 if calls.keys() != stages.keys():
                     stream.feed([frame])

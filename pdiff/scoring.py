@@ -326,7 +326,7 @@ def _require_any_usable(detector: Detector, videos: Sequence[Video]) -> None:
     reasons = []
     for video in videos:
         try:
-            _require_usable(detector, video)
+            require_usable(detector, video)
             return
         except FootageError as error:
             reasons.append(str(error))
@@ -336,7 +336,7 @@ def _require_any_usable(detector: Detector, videos: Sequence[Video]) -> None:
     raise FootageError("\n".join([*lines, "Nothing was scored."]))
 
 
-def _require_usable(detector: Detector, video: Video) -> None:
+def require_usable(detector: Detector, video: Video) -> None:
     reader = FrameReader(video, detector.preprocessing)
     history = detector.recipe.footage.history
     for _ in reader:

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from pdiff.cli import bench, data, plugins, recipes, score, train, watch
+from pdiff.cli import bench, data, inspect, plugins, recipes, score, train, watch
 from pdiff.console import guard_output, printable, show_messages
 from pdiff.errors import PdiffError
 
@@ -21,6 +21,7 @@ app.command()(bench.demo)
 app.command()(train.train)
 app.command()(score.score)
 app.command("eval")(score.evaluate)
+app.command()(inspect.inspect)
 app.command()(watch.watch)
 app.command()(train.calibrate)
 app.command()(train.export)

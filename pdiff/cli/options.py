@@ -27,6 +27,9 @@ Plugins = Annotated[
 """The files are loaded as the command line is read, so a command need not use the value."""
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A shipped name or a YAML file.")]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
+AnyModel = Annotated[
+    Path, Argument(metavar="MODEL", help="A model folder, a checkpoint, or hf://OWNER/NAME.")
+]
 Data = Annotated[
     list[Path],
     Option(metavar="PATH", help="A video, a folder of frames, a folder of either, or a benchmark."),

@@ -70,14 +70,20 @@ def validate(
     sets: options.Sets = None,
     size: options.Size = None,
     plugins: options.Plugins = None,
+    quick: Annotated[
+        bool, Option("--quick", help="Only build the parts. Run none, and load no weights.")
+    ] = False,
 ) -> None:
-    """Check that recipes are well formed, and that their parts fit together."""
+    """Check that recipes are well formed, and that their parts fit and keep their contracts."""
     from pdiff.model.ensemble import Ensemble, preprocessing_for
     from pdiff.recipes.load import load_recipe
+    from pdiff.testing import check_recipe
 
     for name in recipes:
         recipe = load_recipe(name, sets or (), size)
         ensemble = Ensemble(recipe, preprocessing_for(recipe.footage))
+        if not quick:
+            check_recipe(recipe)
         print(f"{name} is valid: {ensemble.parameter_count():,} parameters")
 
 

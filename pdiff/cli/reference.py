@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the code. `make reference` runs it."""
+"""Writes docs/reference.md from the code, and api.md beside it. `make reference` runs it."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import typer.main
 
 from pdiff.cli import app
+from pdiff.cli.api_reference import api_reference
 from pdiff.core.component import Options
 from pdiff.core.registry import registry
 from pdiff.files import write_text
@@ -21,7 +22,7 @@ _OPENING = """\
 
 Every [command](#commands), [recipe key](#recipe-keys), [site key](#site-keys) and built-in
 [component](#components). `make reference` writes this page from the code, so change the
-docstrings and not the page."""
+docstrings and not the page. The [Python API](api.md) has a page of its own."""
 
 
 def reference() -> str:
@@ -103,3 +104,4 @@ def _code(text: str) -> str:
 
 if __name__ == "__main__":
     write_text(Path(sys.argv[1]), reference())
+    write_text(Path(sys.argv[1]).with_name("api.md"), api_reference())

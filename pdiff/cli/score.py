@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 def score(
-    model: options.ModelFolder,
+    model: options.AnyModel,
     videos: Annotated[list[Path], Argument(metavar="VIDEO...", help="Videos, or folders.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
     report: Annotated[bool, Option(help="Write DIR/report.html.")] = True,
@@ -36,12 +36,12 @@ def score(
 ) -> None:
     """Score every frame of some footage, and list its events."""
     from pdiff.console import counted
-    from pdiff.model.io import read_metadata
+    from pdiff.model.checkpoint import find_model
     from pdiff.report.summary import describe_coverage, describe_events
     from pdiff.results import EVENTS
     from pdiff.video.datasets import find_footage
 
-    read_metadata(model)  # First, so that swapped arguments are blamed on the model.
+    find_model(model)  # First, so that swapped arguments are blamed on the model.
     footage = find_footage(videos, split="test", fps=fps)
     outcome = score_into(
         model,
@@ -121,7 +121,8 @@ def _name_of(model: Path) -> str:
 def evaluate(
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
     model: Annotated[
-        Path | None, Argument(metavar="[MODEL]", help="A model folder, to score --data with.")
+        Path | None,
+        Argument(metavar="[MODEL]", help="A model or a checkpoint, to score --data with."),
     ] = None,
     data: Annotated[
         Path | None, Option(metavar="PATH", help="The test footage, or a benchmark's root.")

@@ -24,7 +24,26 @@ def train(
     fps: options.Fps = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    init: Annotated[
+        Path | None, Option(metavar="MODEL", help="Fine-tune the parts of this model that fit.")
+    ] = None,
+    validate: Annotated[
+        Path | None, Option(metavar="PATH", help="Log the AUC on this footage as the run goes.")
+    ] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Its labels, unless it is a benchmark.")
+    ] = None,
+    protocol: Annotated[str, Option(metavar="NAME", help="Its protocol, as in eval.")] = "default",
+    validate_every: Annotated[
+        int | None, Option(min=1, metavar="STEPS", help="Default: a tenth of the run.")
+    ] = None,
+    keep_every: Annotated[
+        int | None,
+        Option(min=1, metavar="STEPS", help="Keep a checkpoint so often, in MODEL/kept."),
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from the last checkpoint, or extend a finished run.")
+    ] = False,
     overwrite: options.Overwrite = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would take.")] = False,
 ) -> None:
@@ -65,6 +84,12 @@ def train(
                 fps=fps,
                 device=device,
                 resume=resume,
+                init=init,
+                validate=validate,
+                labels=labels,
+                protocol=protocol,
+                validate_every=validate_every,
+                keep_every=keep_every,
                 overwrite=overwrite,
             )
         except Interrupted as stop:

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from pdiff.core.ops import Corners, crop, to_float
 from pdiff.core.registry import blaming
-from pdiff.core.signals import Part, Signal, Window, evaluating
+from pdiff.core.signals import GENERATED, Origin, Part, Signal, Window, evaluating
 
 _BANK_OFFSETS = 1_000_003
 _FRAME_STRIDE = 618_041
@@ -124,11 +124,18 @@ class FrameBuffer:
     load: Callable[[Signal], Tensor | None] | None = None
     """In training, gives a signal's value for every row if that is kept on disk."""
     watched: Tensor | None = None
+    origins: Sequence[Origin] = ()
+    """One for each row, or none if the frames are generated."""
     # Models that share a signal may run on different threads.
     _locks: dict[Signal, threading.RLock] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.pixels)
+
+    def origins_of(self, rows: np.ndarray) -> list[list[Origin]]:
+        """For a table of rows."""
+        origins = self.origins or [GENERATED] * len(self)
+        return [[origins[row] for row in run] for run in rows.tolist()]
 
     def index(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(rows).to(self.pixels.device, non_blocking=True)
@@ -170,6 +177,7 @@ class FrameBuffer:
             elapsed=self.elapsed[rows],
             cameras=self.cameras[rows],
             times=self.times[rows],
+            origins=self.origins[rows],
             runs=[Run(range(len(kept)), run.state)],
             features=features,
         )
@@ -185,6 +193,7 @@ class FrameBuffer:
             elapsed=torch.cat([buffer.elapsed for buffer in buffers]),
             cameras=torch.cat([buffer.cameras for buffer in buffers]),
             times=np.concatenate([buffer.times for buffer in buffers]),
+            origins=[origin for buffer in buffers for origin in buffer.origins],
             runs=[],
             features={},
             load=None,
@@ -250,6 +259,7 @@ class FrameBuffer:
             times=self.times[rows].tolist(),
             state=state,
             read=read,
+            origins=self.origins_of(runs),
         )
         with blaming(signal), evaluating(signal), _precision_of(signal, self.pixels.device):
             values = signal.prepare(window)
@@ -315,6 +325,11 @@ class Clips:
     def times(self) -> np.ndarray:
         """(B,): the time of each target frame, in seconds."""
         return self.buffer.times[self.ends]
+
+    @property
+    def origins(self) -> list[list[Origin]]:
+        """For each clip, which frame of which video each of its frames is. The target is last."""
+        return self.buffer.origins_of(self._rows(1, 1, slice(None)))
 
     def states(self, part: Part) -> list[Any]:
         """A part's state for each clip. One stream's clips share theirs, and come in order.

@@ -98,7 +98,19 @@ class Condition(Signal):
         with blaming(self):
             guidance: Guidance = self(Patches(values, elapsed, places, scored))
         self._check(guidance, len(values))
+        if self.is_inspected:
+            self._record_guidance(clips, guidance, places)
         return guidance
+
+    def _record_guidance(self, clips: Clips, guidance: Guidance, places: Places) -> None:
+        if self.steps != slice(0, 0):
+            self.record("input", clips.past(self, self.steps)[0])
+        if guidance.channels is not None:
+            self.record("channels", guidance.channels, places)
+        if guidance.embedding is not None:
+            self.record("embedding", guidance.embedding)
+        for index, skip in enumerate(guidance.skips):
+            self.record(f"skips.{index}", skip)
 
     def _check(self, guidance: Guidance, count: int) -> None:
         tensors = [guidance.channels, guidance.embedding, *guidance.skips]
@@ -291,8 +303,15 @@ class Target(Signal):
         return squares[:, 0] if squares.shape[1] == 1 else squares.mean(1)
 
     def comparable(self, values: Tensor) -> Tensor:
-        """An estimate or an observation in the units that errors are measured in."""
+        """An estimate or an observation in the units that errors are measured in.
+
+        It may be on another grid that spans the frame, as decoded latents are.
+        """
         return values
+
+    def reference(self, clips: Clips, observed: Tensor) -> Tensor:
+        """What a `comparable` estimate is compared with. Default: the observation, likewise."""
+        return self.comparable(observed)
 
 
 class Model(Part):

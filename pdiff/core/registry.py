@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import linecache
 import pkgutil
 import sys
 import traceback
@@ -36,6 +37,11 @@ def pdiff_components() -> Iterable[type[Component]]:
 
 
 C = TypeVar("C", bound=Component)
+T = TypeVar("T", bound=type[Component])
+REGISTERED = "pdiff.register"
+"""The origin of the classes that `register` offers."""
+LOADED_SOURCE = "__pdiff_source__"
+"""The attribute in which a local plugin's module keeps the code that it ran."""
 _MACHINERY = {"pdiff", "pluggy", "torch", *sys.stdlib_module_names}
 
 
@@ -53,7 +59,7 @@ class Registry:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.failures: dict[str, str] = {}
-        self._files: set[Path] = set()
+        self._sources: dict[Path, bytes] = {}
 
     def load_installed(self) -> None:
         # pluggy's own loader stops at the first failure and hides duplicates.
@@ -65,19 +71,44 @@ class Registry:
                 self.failures[origin] = str(error)
 
     def load_file(self, path: Path) -> None:
-        """Run a local Python file and register its components."""
+        """Run a local Python file and register its components, unless it has run as it is now."""
         if not path.is_file():
             raise PluginError(f"The plugin file {path} does not exist.")
-        if path.resolve() not in self._files:
-            self.add(partial(_import_file, path.resolve()), path.name)
-            self._files.add(path.resolve())
+        real, source = path.resolve(), path.read_bytes()
+        if self._sources.get(real) != source:
+            name = f"pdiff_local_{real.stem}_{zlib.crc32(bytes(real)):x}"
+            self.add(partial(_run_file, real, name, source), path.name, replacing=name)
+            self._sources[real] = source
 
-    def add(self, load: Callable[[], object], origin: str) -> None:
-        """Register the components of the module that `load` returns."""
+    def reload(self, module: ModuleType) -> None:
+        """Run an imported module again, and put its components in the place of its old ones."""
+        name = module.__name__
+        origin = next((e.origin for e in self.entries if _is_from(e.component, name)), name)
+        self.add(partial(importlib.reload, module), origin, replacing=name)
+
+    def register(self, component: type[Component]) -> None:
+        """Offer one class, in the place of any of its kind and name that was offered this way."""
+        try:
+            _require_component(component)
+        except TypeError as error:
+            raise PluginError(f"{error}.") from None
+        entry = Entry(component, REGISTERED)
+        rivals = [e for e in self.entries if _claim(e) == _claim(entry)]
+        if taken := [e.origin for e in rivals if e.origin != REGISTERED]:
+            raise PluginError(
+                f"The {component.kind} '{component.name}' is already supplied by {taken[0]}. "
+                "Rename the class, or set its `name`."
+            )
+        self.entries = [*(e for e in self.entries if e not in rivals), entry]
+
+    def add(self, load: Callable[[], object], origin: str, replacing: str | None = None) -> None:
+        """Register the components of the module that `load` returns, and drop another module's."""
         try:
             components = _components_of(load())
         except (Exception, SystemExit) as error:
             raise PluginError(f"The plugin {origin} failed to load: {explain(error)}") from error
+        if replacing:
+            self.entries = [e for e in self.entries if not _is_from(e.component, replacing)]
         self.entries += [Entry(component, origin) for component in dict.fromkeys(components)]
 
     def by_kind(self) -> dict[str, list[Entry]]:
@@ -91,7 +122,7 @@ class Registry:
         """The plugins that failed, and the names that can't be used because two claim them."""
         claims: dict[tuple[str, str], list[Entry]] = {}
         for entry in self.entries:
-            claims.setdefault((entry.component.kind, entry.component.name), []).append(entry)
+            claims.setdefault(_claim(entry), []).append(entry)
         return [*self.failures.values(), *(_clash(c) for c in claims.values() if len(c) > 1)]
 
     def all(self, interface: type[C]) -> list[type[C]]:
@@ -144,6 +175,14 @@ def blaming(component: Component | type[Component], when: str = "") -> Iterator[
         raise PluginError(message[0].upper() + message[1:]) from error
 
 
+def _claim(entry: Entry) -> tuple[str, str]:
+    return entry.component.kind, entry.component.name
+
+
+def _is_from(component: type, module: str) -> bool:
+    return f"{component.__module__}.".startswith(f"{module}.")
+
+
 def _clash(entries: list[Entry]) -> str:
     component, origins = entries[0].component, " and by ".join(e.origin for e in entries)
     from_a_file = any(entry.origin.endswith(".py") for entry in entries)
@@ -161,13 +200,17 @@ def _components_of(plugin: object) -> list[type[Component]]:
     if not components:
         raise ValueError("it defines no component")
     for component in components:
-        if not (_is_component(component) and hasattr(component, "kind")):
-            raise TypeError(f"{component!r} implements none of pdiff's interfaces")
-        if missing := ", ".join(sorted(component.__abstractmethods__)):
-            raise TypeError(f"{component.__name__} does not implement {missing}")
-        if not issubclass(component.Options, Options):
-            raise TypeError(f"{component.__name__}.Options must subclass pdiff.Options")
+        _require_component(component)
     return components
+
+
+def _require_component(component: Any) -> None:
+    if not (_is_component(component) and hasattr(component, "kind")):
+        raise TypeError(f"{component!r} implements none of pdiff's interfaces")
+    if missing := ", ".join(sorted(component.__abstractmethods__)):
+        raise TypeError(f"{component.__name__} does not implement {missing}")
+    if not issubclass(component.Options, Options):
+        raise TypeError(f"{component.__name__}.Options must subclass pdiff.Options")
 
 
 def _is_component(value: object) -> bool:
@@ -176,9 +219,8 @@ def _is_component(value: object) -> bool:
 
 def _defined_in(module: object) -> list[type[Component]]:
     """A package also offers what it imports from its own modules. A leading _ hides a class."""
-    package = f"{getattr(module, '__name__', None)}."
     public = [c for name, c in inspect.getmembers(module, _is_component) if name[0] != "_"]
-    own = [c for c in public if f"{c.__module__}.".startswith(package)]
+    own = [c for c in public if _is_from(c, getattr(module, "__name__", ""))]
     return [c for c in own if not (inspect.isabstract(c) and c.__subclasses__())]
 
 
@@ -189,13 +231,15 @@ def components_in(package: str) -> list[type[Component]]:
     return [c for name in names for c in _defined_in(importlib.import_module(name))]
 
 
-def _import_file(path: Path) -> ModuleType:
-    name = f"pdiff_local_{path.stem}_{zlib.crc32(bytes(path)):x}"
+def _run_file(path: Path, name: str, source: bytes) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError("it is not a Python file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    vars(module)[LOADED_SOURCE] = source
+    linecache.checkcache(str(path))  # Options are described from the source.
+    # Not through the loader, whose bytecode cache misses an edit made within the same second.
+    exec(compile(source, path, "exec"), vars(module))
     return module
 
 
@@ -207,9 +251,25 @@ def registry() -> Registry:
     return found
 
 
-def load_plugin(path: str | Path) -> None:
-    """Make the components in a local Python file available to recipes and models."""
-    registry().load_file(Path(path))
+def load_plugin(path: str | Path | ModuleType) -> None:
+    """Make the components in a local Python file available to recipes and models.
+
+    Call it again after an edit, and the new code takes the place of the old. An imported module,
+    such as an installed plugin's, is reloaded in the same way.
+    """
+    if isinstance(path, ModuleType):
+        registry().reload(path)
+    else:
+        registry().load_file(Path(path))
+
+
+def register(component: T) -> T:
+    """Make a class available to recipes and models. It serves as a decorator, as in a notebook.
+
+    Running the cell again puts the new class in the place of the old.
+    """
+    registry().register(component)
+    return component
 
 
 KIND_MARKER = "x-pdiff-kind"

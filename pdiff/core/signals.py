@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from pdiff.core.component import Component
-from pdiff.core.ops import to_float
+from pdiff.core.ops import Places, to_float
 from pdiff.core.registry import blaming, registry
 from pdiff.errors import PluginError, RecipeError
 
 if TYPE_CHECKING:
     from pdiff.core.clips import Clips
+    from pdiff.video.source import Video
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,25 @@ class Setup:
     """The extractors built so far, which the parts of one recipe share."""
 
 
+class Origin(NamedTuple):
+    """Which frame of which video a working frame is."""
+
+    name: str = ""
+    """The video's name, as in results, or the stream's."""
+    frame: int = 0
+    """Its number in that video, from 0. Frames that the working rate passes over count too."""
+    video: "Video | None" = None
+    """None for a live camera, and for frames that are pushed."""
+    shift: tuple[float, float] = (0, 0)
+    """How far right and down the scene found the picture to have moved, in working pixels. The
+    frame has been moved back by as much."""
+    is_generated: bool = False
+    """Whether pdiff made the frame up, to find a part's shape, to check it or to export it."""
+
+
+GENERATED = Origin(is_generated=True)
+
+
 class Part(Component, nn.Module):
     """A component whose parameters and buffers are trained and saved with the model.
 
@@ -46,9 +67,19 @@ class Part(Component, nn.Module):
     is opened. Such work belongs in `fit`.
     """
 
+    _records: dict[str, Any] | None = None
+
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__(options)
         self.setup = setup
+
+    @classmethod
+    def side_files(cls, options: Any, video: "Video") -> Sequence[Path]:
+        """The files that this part reads for a video. Raise FootageError if they don't fit it.
+
+        Training asks before it starts, and no cache, checkpoint or sweep outlives a change to them.
+        """
+        return ()
 
     def fit(self, sample: Sequence["Clips"]) -> None:
         """Load pretrained weights, or measure batches of normal clips, once before training.
@@ -67,6 +98,19 @@ class Part(Component, nn.Module):
     @property
     def has_state(self) -> bool:
         return type(self).initial_state is not Part.initial_state
+
+    @property
+    def is_inspected(self) -> bool:
+        """Whether `pdiff inspect` is listening. A batch then holds one clip."""
+        return self._records is not None
+
+    def record(self, name: str, values: Tensor, places: Places | None = None) -> None:
+        """Show a tensor to `pdiff inspect`, which draws it if it is (h, w) or (K, h, w).
+
+        With their `places`, patches (N, K, p, p) are put together into a frame.
+        """
+        if self._records is not None:
+            self._records[name] = (values.detach().clone(), places)
 
     def require_shape(self, given: Tensor, expected: Sequence[int]) -> None:
         """Blame this part, by name and origin, if a tensor that it gave has the wrong shape."""
@@ -96,6 +140,35 @@ def parts_in(module: nn.Module) -> list[Part]:
     if isinstance(module, Part):
         found.append(module)
     return list(dict.fromkeys(found))
+
+
+def named_parts(part: Part, name: str) -> dict[str, Part]:
+    """A part and those inside it, under names such as `main.conditions.motion`.
+
+    Where a part keeps others in a dictionary, their keys name them, as in the recipe.
+    """
+    keys = {
+        inner: f"{attribute}.{key}"
+        for attribute, held in vars(part).items()
+        if isinstance(held, dict) and not attribute.startswith("_")
+        for key, inner in held.items()
+        if isinstance(inner, Part)
+    }
+    found = {name: part}
+    for path, inner in parts_within(part).items():
+        found |= named_parts(inner, f"{name}.{keys.get(inner, path)}")
+    return found
+
+
+def parts_within(module: nn.Module) -> dict[str, Part]:
+    """The outermost parts inside a module, by their paths in its `state_dict`."""
+    found = {}
+    for name, child in module.named_children():
+        if isinstance(child, Part):
+            found[name] = child
+        else:
+            found |= {f"{name}.{path}": part for path, part in parts_within(child).items()}
+    return found
 
 
 @contextmanager
@@ -136,6 +209,8 @@ class Window:
     """The signal's state for this stream. If it has one, the runs are one stream's, in order."""
     read: Callable[["Signal"], Tensor] = _zeros_of
     """Gives (N, K, h, w): another signal at each run's newest frame. Its span may be no longer."""
+    origins: Sequence[Sequence[Origin]] = ()
+    """For each run, which frame of which video each of its frames is."""
 
     def each(self, convert: Callable[[Tensor], Tensor]) -> Tensor:
         """(N, span, ...): a function of frames as bytes, run once for a frame that runs share."""
@@ -226,6 +301,7 @@ class Signal(Part):
             cameras=torch.zeros(1, dtype=torch.long),
             backgrounds=pixels[:1].expand(setup.cameras, -1, -1, -1),
             state=self.initial_state(),
+            origins=[[GENERATED] * self.span],
         )
 
 

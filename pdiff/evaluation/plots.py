@@ -1,17 +1,15 @@
 """Pictures of an evaluation."""
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from matplotlib.collections import PolyCollection
-from matplotlib.figure import Figure
 
+from pdiff.drawing import LINE, SHADE, Figure
 from pdiff.labels.annotations import runs_of
 from pdiff.results import VIDEOS_A_PAGE, timeline_pages
 
-_LINE, _LABELLED = "#1f4e8c", "#f6c9c4"
 _ROW_INCHES, _TITLE_INCHES = 0.55, 0.45
 
 
@@ -19,7 +17,7 @@ def plot_roc(path: Path, false_rate: np.ndarray, true_rate: np.ndarray, title: s
     figure = Figure(figsize=(4.6, 4.6), layout="constrained")
     axes = figure.subplots()
     axes.plot((0, 1), (0, 1), ":", color="grey")
-    axes.plot(false_rate, true_rate, color=_LINE)
+    axes.plot(false_rate, true_rate, color=LINE)
     axes.set(xlabel="False positive rate", ylabel="True positive rate", title=title, aspect=1)
     figure.savefig(path, dpi=120)
 
@@ -36,10 +34,7 @@ def plot_timelines(
         heights = {name: (scores[name] - low) / (high - low or 1) for name in shown}
         title = f"Scores from {low:.3g} to {high:.3g}. Labelled anomalies are shaded."
         figure = _page(heights, labels, title)
-        with warnings.catch_warnings():
-            # matplotlib's own font lacks some scripts, and it would warn of every letter.
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(folder / file, dpi=90, pil_kwargs={"compress_level": 1})
+        figure.savefig(folder / file, dpi=90, pil_kwargs={"compress_level": 1})
 
 
 def _page(
@@ -55,10 +50,10 @@ def _page(
     for row, (name, height) in enumerate(heights.items()):
         frames, top, bottom = len(height), row + 0.28, row + 0.98
         axes.text(0, top - 0.04, f"{name} ({frames:,} frames)", size=7, parse_math=False)
-        axes.plot((np.arange(frames) + 0.5) / frames, bottom - 0.7 * height, color=_LINE, lw=1)
+        axes.plot((np.arange(frames) + 0.5) / frames, bottom - 0.7 * height, color=LINE, lw=1)
         for first, last in runs_of(labels[name]):
             left, right = first / frames, (last + 1) / frames
             shaded.append([(left, top), (right, top), (right, bottom), (left, bottom)])
-    axes.add_collection(PolyCollection(shaded, facecolors=_LABELLED))
+    axes.add_collection(PolyCollection(shaded, facecolors=SHADE))
     axes.hlines(np.arange(len(heights)) + 0.98, 0, 1, color="lightgrey", lw=0.6)
     return figure

@@ -13,7 +13,7 @@ from pdiff.labels.formats import read_labels
 from pdiff.labels.matching import VideoNames, some
 from pdiff.labels.regions import read_tracks, tracks_from_masks
 from pdiff.results import VideoScores
-from pdiff.video.datasets import dataset_around, find_footage
+from pdiff.video.datasets import Sources, dataset_around, find_footage
 from pdiff.video.listing import absolute, natural_key
 from pdiff.video.source import Video
 
@@ -50,7 +50,7 @@ class GroundTruth:
     def __init__(
         self,
         labels: Path | None = None,
-        data: Path | None = None,
+        data: Sources | None = None,
         *,
         masks: Path | None = None,
         tracks: Path | None = None,
@@ -62,15 +62,18 @@ class GroundTruth:
         for path in (masks, tracks):
             if path and not path.exists():
                 raise LabelError(f"{path} does not exist.")
-        self.videos, self.passed_over = find_footage(data or [], split="test", fps=fps)
-        dataset = dataset_around(data) if data else None
+        self.videos, self.passed_over = find_footage(
+            [] if data is None else data, split="test", fps=fps
+        )
+        root = data if isinstance(data, Path) else None
+        dataset = dataset_around(root) if root else None
         found = None
         if labels:
             found = read_labels(labels)
         elif dataset:
             found = dataset.labels()
         if found is None:
-            where = f"No labels were found in {data}." if data else "Scores need labels."
+            where = f"No labels were found in {root}." if root else "Scores need labels."
             raise LabelError(f"{where} Give --labels, or a benchmark's root as --data.")
         self.labels = found
         self.fps = fps
@@ -81,7 +84,7 @@ class GroundTruth:
         self.masks = masks or (dataset.masks() if dataset and not tracks else None)
         # A benchmark's labels fit its whole test set, even if only a part is being evaluated.
         others = _left_out(dataset.videos("test"), self.videos) if dataset and not labels else []
-        self._footage = Timelines([*self.videos, *others], data)
+        self._footage = Timelines([*self.videos, *others], root)
         self._tracks: tuple[dict[str, int], dict[str, np.ndarray]] | None = None
 
     def fit_footage(self) -> FrameLabels:

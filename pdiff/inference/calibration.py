@@ -99,7 +99,11 @@ def open_recalibrated(
     model: Path, changes: Recipe | Overrides, normal: Sequence[Video], device: Any = None
 ) -> Detector:
     """Open a model with other settings, and measure again whatever they have made stale."""
-    detector = Detector(*load_model(model, changes, recalibrating=True), device)
+    return recalibrated(Detector(*load_model(model, changes, recalibrating=True), device), normal)
+
+
+def recalibrated(detector: Detector, normal: Sequence[Video]) -> Detector:
+    """The same detector, with any scales and threshold that it lacked."""
     has_scales = bool(detector.ensemble.postprocessor.is_calibrated)
     if not has_scales or detector.threshold is None:
         chosen: list[CalibrationClip] = []

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,17 +14,23 @@ from pdiff.inference.events import Gate
 from pdiff.inference.masks import Ignore, Ignored
 from pdiff.inference.runtime import Runtime
 from pdiff.inference.stream import FrameScore, Stream, frame_rate, score_together
+from pdiff.model.card import describe_model
+from pdiff.model.checkpoint import find_model, is_checkpoint, load_checkpoint
 from pdiff.model.ensemble import Ensemble
 from pdiff.model.hardware import pick_device
 from pdiff.model.io import ModelMetadata, load_model
 from pdiff.model.onnx import use_export
 from pdiff.recipes.document import Overrides
 from pdiff.results import Event
+from pdiff.video.arrays import as_picture, is_picture
 from pdiff.video.datasets import find_videos
 from pdiff.video.frames import Frame
 from pdiff.video.preprocess import Picture, Preprocessor
 from pdiff.video.reader import FrameReader
 from pdiff.video.source import Video
+
+if TYPE_CHECKING:
+    from pdiff.drawing import Figure
 
 _ARRAY = "The array"
 
@@ -42,6 +49,25 @@ class Scores:
     """Damage and gaps in the footage."""
     faults: list[Event] = field(default_factory=list)
     """Where the camera moved, or showed a view that the model doesn't know."""
+    threshold: float | None = None
+    """The score above which an event starts."""
+
+    def plot(self) -> "Figure":
+        """The score against time, with the threshold and the events, as a notebook shows it."""
+        from pdiff.drawing import LINE, SHADE, Figure
+
+        figure = Figure(figsize=(8, 2.4), layout="constrained")
+        axes = figure.add_subplot(xlabel="Seconds", ylabel="Score")
+        axes.plot(self.time, self.score, color=LINE, label="score")
+        if self.threshold is not None:
+            axes.axhline(self.threshold, color="grey", linestyle="--", label="threshold")
+        for place, event in enumerate(self.events):
+            axes.axvspan(event.start, event.end, color=SHADE, label=None if place else "event")
+        figure.legend(loc="outside right upper", frameon=False)
+        return figure
+
+    def _repr_png_(self) -> bytes:
+        return self.plot()._repr_png_()
 
 
 class Detector:
@@ -70,13 +96,26 @@ class Detector:
         threshold: float | None = None,
         plain: bool = False,
     ) -> "Detector":
-        """`overrides` change the saved recipe. `plain` turns every speed-up off."""
-        ensemble, metadata = load_model(Path(folder), overrides)
-        if threshold is not None:
-            metadata.calibration = metadata.calibration.with_threshold(threshold)
-        if not plain:
-            use_export(ensemble, Path(folder))
-        return cls(ensemble, metadata, device, plain=plain)
+        """Open a model folder, a checkpoint, or `hf://OWNER/NAME` from the Hugging Face hub.
+
+        `overrides` change the saved recipe. `plain` turns every speed-up off.
+        """
+        path = find_model(folder)
+        if is_checkpoint(path):
+            from pdiff.inference.checkpoints import calibrate_checkpoint  # It imports this module.
+
+            ensemble, saved = load_checkpoint(path, overrides)
+            detector = cls(ensemble, saved.metadata, device, plain=plain)
+            calibrate_checkpoint(detector, path, saved.calibration_clips)
+        else:
+            ensemble, metadata = load_model(path, overrides)
+            if not plain:
+                use_export(ensemble, path)
+            detector = cls(ensemble, metadata, device, plain=plain)
+        return detector if threshold is None else detector.with_threshold(threshold)
+
+    def _repr_markdown_(self) -> str:
+        return describe_model(self.ensemble, self.metadata)
 
     def ignoring(self, *regions: Ignore) -> "Detector":
         """The same model, blind to these rectangles (in source pixels) and masks as well."""
@@ -146,11 +185,11 @@ class Detector:
 
     def score(
         self,
-        source: str | Path | Video | np.ndarray | Sequence[np.ndarray],
+        source: str | Path | Video | np.ndarray | torch.Tensor | Sequence[np.ndarray],
         fps: float | None = None,
     ) -> Scores:
-        """Score a video file, a folder of frames, or frames in memory: (F, H, W) or RGB."""
-        if isinstance(source, str | Path):
+        """Score a video file, a folder of frames, or frames in memory: arrays or tensors."""
+        if isinstance(source, str | Path | Video):
             videos = find_videos(source, split="test", fps=fps)
             if len(videos) > 1:
                 raise FootageError(
@@ -183,9 +222,11 @@ class Detector:
                 "working frames in a row."
             )
 
-    def _preprocessed(self, pictures: Iterable[np.ndarray], fps: float) -> Iterator[Frame]:
+    def _preprocessed(self, pictures: Iterable[Any], fps: float) -> Iterator[Frame]:
         preprocessor = Preprocessor(self.preprocessing, _ARRAY)
         for index, picture in enumerate(pictures):
+            if is_picture(picture):
+                picture = as_picture(picture, "array")
             yield preprocessor.push(picture, index, index / fps)
 
     def _collect(self, name: str, place: str, frames: Iterable[Frame]) -> Scores:
@@ -194,4 +235,6 @@ class Detector:
         stream.close()
         score, time, raw = np.array(rows, dtype=float).reshape(-1, 3).T
         self.require_scored(not np.isnan(score).all(), place)
-        return Scores(score, time, raw, stream.events, faults=stream.faults)
+        return Scores(
+            score, time, raw, stream.events, faults=stream.faults, threshold=self.threshold
+        )

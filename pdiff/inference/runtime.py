@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -88,23 +89,46 @@ class Runtime:
         self, buffer: FrameBuffer, numbers: Sequence[int], watched: Sequence[Tensor | None]
     ) -> Errors | None:
         """The pooled errors of every clip in a buffer, given each one's frame number and mask."""
-        history, postprocessor = self.ensemble.setup.history, self.ensemble.postprocessor
+        return self.pool_errors(self.errors(buffer, numbers), watched)
+
+    def errors(self, buffer: FrameBuffer, numbers: Sequence[int]) -> Errors | None:
+        """What the models give for every clip in a buffer."""
+        history = self.ensemble.setup.history
         ends = np.array([row for run in buffer.runs for row in run.rows[history:]], int)
         each = self._threads.map if self._threads and len(ends) >= _WORTH_THREADS else map
         run = partial(self._errors_of, buffer, ends, buffer.index(np.array(numbers, int)))
         found = {name: error for own in each(run, self._wanted) for name, error in own.items()}
         if not len(ends):
             return None
-        maps = {name: found[name] for name in postprocessor.wanted if found[name].ndim == 3}
-        scalars = {name: found[name] for name in postprocessor.wanted if found[name].ndim == 1}
-        errors = Errors(maps, scalars, buffer.take(buffer.cameras, ends - 1), buffer.times[ends])
+        wanted = self.ensemble.postprocessor.wanted
+        maps = {name: found[name] for name in wanted if found[name].ndim == 3}
+        scalars = {name: found[name] for name in wanted if found[name].ndim == 1}
+        return Errors(maps, scalars, buffer.take(buffer.cameras, ends - 1), buffer.times[ends])
+
+    def pool_errors(self, errors: Errors | None, watched: Sequence[Tensor | None]) -> Errors | None:
+        if errors is None:
+            return None
+        postprocessor = self.ensemble.postprocessor
         with blaming(postprocessor):
             pooled = postprocessor.pool(errors, _stacked(watched))
         named = [*pooled.maps.items(), *pooled.scalars.items()]
-        totals = torch.stack([values.reshape(len(ends), -1).sum(1) for _, values in named]).cpu()
+        totals = torch.stack([values.reshape(len(errors), -1).sum(1) for _, values in named]).cpu()
         for (name, _), total in zip(named, totals.numpy(), strict=True):
             self.require_finite(total, f"The term '{name}'", pooled.times)
         return pooled
+
+    def advance(self, buffer: FrameBuffer) -> None:
+        """Show a buffer to the sequential signals, and compute no errors."""
+        with autocast(self.precision, self.device):
+            for name in self._wanted:
+                for signal in self._sequential[name]:
+                    buffer.values(signal)
+
+    def with_every_map(self) -> "Runtime":
+        """One that also computes the maps which the score doesn't use."""
+        other = copy(self)
+        other._wanted = {name: set(model.maps) for name, model in self.ensemble.models.items()}
+        return other
 
     @staticmethod
     def require_finite(values: np.ndarray, subject: str, times: np.ndarray) -> None:
@@ -124,9 +148,10 @@ class Runtime:
             for signal in self._sequential[name]:  # These must see frames that no clip asks for.
                 buffer.values(signal)
             errors = model.errors(clips, self._wanted[name]) if len(ends) else {}
-        for error in errors.values():
+        for title, error in errors.items():
             grid = error.shape[-2:] if error.ndim > 1 else ()
             model.require_shape(error, (len(clips), *grid))
+            model.record(f"errors.{title}", error[0])
         return {f"{name}.{title}": error.float() for title, error in errors.items()}
 
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from pdiff.core.clips import FrameBuffer, Run, StreamState
 from pdiff.core.postprocessing import Errors
 from pdiff.core.registry import blaming
-from pdiff.core.signals import Part, Signal
+from pdiff.core.signals import Origin, Part, Signal
 from pdiff.errors import FootageError
 from pdiff.inference.events import ENDED, Change, EventTracker, Evidence, Gate, Moment, ViewTracker
 from pdiff.inference.masks import Ignored
@@ -94,6 +94,7 @@ class Stream:
         batch: int = 1,
         keep_events: bool = True,
         gate: Gate | None = None,
+        is_generated: bool = False,
     ) -> None:
         self.runtime, self.name = runtime, name
         self.events: list[Event] = []
@@ -105,7 +106,7 @@ class Stream:
         ensemble = runtime.ensemble
         self._scene, self._postprocessor = ensemble.scene, ensemble.postprocessor
         self._ignored, self._fps, self._batch = ignored, fps, batch
-        self._keep_events = keep_events
+        self._keep_events, self._is_generated = keep_events, is_generated
 
         self._preprocessor = Preprocessor(ensemble.preprocessing, name)
         self._pushed = 0
@@ -168,6 +169,17 @@ class Stream:
         """Score preprocessed frames. More at once is quicker, and gives the same scores."""
         self.add(frames)
         return score_together([self])[0]
+
+    def skip(self, frames: list[Frame]) -> None:
+        """Take a batch into the history, and show it to the scene and the sequential signals.
+
+        The models don't run, and the frames get no results.
+        """
+        with self.runtime.working():
+            if buffers := self._extend(frames)[1]:
+                buffer = FrameBuffer.join(buffers)
+                self.runtime.advance(buffer)
+                self._history = buffer.tail(buffer.runs[0], self.runtime.ensemble.setup.history)
 
     def run(self, frames: Iterable[Frame]) -> Generator[FrameScore, None, None]:
         """Score frames to their end, while another thread reads them. That one starts at once."""
@@ -252,7 +264,10 @@ class Stream:
         """Locate a batch in the scene, and give it as a buffer after this stream's history."""
         if frames[0].discontinuity:
             self._history = None
-        steps = [Step(frame._replace(pixels=None), self._moment_of(frame)) for frame in frames]
+        steps = [
+            Step(frame._replace(pixels=None, source=None), self._moment_of(frame))
+            for frame in frames
+        ]
         working = [index for index, frame in enumerate(frames) if frame.pixels is not None]
         if not working:
             return steps, []
@@ -264,7 +279,14 @@ class Stream:
         self._scene.require_shape(views.pixels, pixels.shape)
         elapsed = [frames[index].elapsed for index in working]
         runs = [Run(range(len(working)), self._state)]
-        buffer = ensemble.buffer(views.pixels, elapsed, views.cameras, times, runs)
+        shifts = views.shifts or [(0, 0)] * len(working)
+        origins = [
+            Origin(
+                steps[i].moment.video, frames[i].index, frames[i].source, shift, self._is_generated
+            )
+            for i, shift in zip(working, shifts, strict=True)
+        ]
+        buffer = ensemble.buffer(views.pixels, elapsed, views.cameras, times, runs, origins)
 
         earlier = [self._history] if self._history else []
         lacking = ensemble.setup.history - sum(map(len, earlier))
@@ -273,7 +295,7 @@ class Stream:
                 is_working=True,
                 has_errors=row >= lacking,
                 camera=views.cameras[row],
-                shift=views.shifts[row] if views.shifts else (0, 0),
+                shift=shifts[row],
                 is_unknown=bool(views.unknown and views.unknown[row]),
             )
         return steps, [*earlier, buffer]

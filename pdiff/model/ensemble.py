@@ -1,6 +1,7 @@
 """A recipe built into modules."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 
 from pdiff.core.clips import Clips, FrameBuffer, Run
 from pdiff.core.interfaces import Condition, Denoiser, Model
-from pdiff.core.registry import registry
-from pdiff.core.signals import Extractor, Part, Setup, Signal, parts_in
+from pdiff.core.registry import blaming, registry
+from pdiff.core.signals import Extractor, Origin, Part, Setup, Signal, named_parts, parts_in
 from pdiff.errors import ModelError, RecipeError, suggest
+from pdiff.model.hardware import use_channels_last
 from pdiff.recipes.schema import FootageSettings, Recipe
 from pdiff.video.frames import Preprocessing
-from pdiff.video.source import VideoInfo
+from pdiff.video.source import Video, VideoInfo, fingerprint_of
 
 P = TypeVar("P", bound=Part)
 
@@ -44,6 +46,23 @@ def preprocessing_for(
         resize=settings.resize,
         aspect=aspect,
     )
+
+
+def side_fingerprints(recipe: Recipe, videos: Sequence[Video]) -> dict[Video, str]:
+    """A digest of the files that a recipe's parts read for each video, where they read any.
+
+    A file that is missing, or that doesn't fit its video, is refused.
+    """
+    parts = [choice for choice in recipe.choices() if issubclass(choice.component, Part)]
+    found = {}
+    for video in videos:
+        files: list[Path] = []
+        for choice in parts:
+            with blaming(choice.component):
+                files += choice.component.side_files(choice.options, video)
+        if files:
+            found[video] = fingerprint_of(list(dict.fromkeys(files)))
+    return found
 
 
 class Ensemble(nn.Module):
@@ -87,7 +106,13 @@ class Ensemble(nn.Module):
         return pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2).contiguous()
 
     def buffer(
-        self, pixels: Tensor, elapsed: Any, cameras: Any, times: Any, runs: list[Run]
+        self,
+        pixels: Tensor,
+        elapsed: Any,
+        cameras: Any,
+        times: Any,
+        runs: list[Run],
+        origins: Sequence[Origin] = (),
     ) -> FrameBuffer:
         """Frames from `on_device`, each with its elapsed periods, its camera and its time."""
         return FrameBuffer(
@@ -99,11 +124,20 @@ class Ensemble(nn.Module):
             runs=runs,
             aliases=self.aliases,
             watched=self.scene.watched,
+            origins=origins,
         )
 
     def parts(self, interface: type[P]) -> list[P]:
         """Every part of one interface. A part comes after those inside it."""
         return [part for part in parts_in(self) if isinstance(part, interface)]
+
+    def named_parts(self) -> dict[str, Part]:
+        """The models' parts, each under the first name that it has."""
+        names: dict[Part, str] = {}
+        for title, model in self.models.items():
+            for name, part in named_parts(model, title).items():
+                names.setdefault(part, name)
+        return {name: part for part, name in names.items()}
 
     def wanted_maps(self) -> dict[str, set[str]]:
         """The maps that the post-processor reads, by model."""
@@ -136,10 +170,7 @@ class Ensemble(nn.Module):
                 distinct.append(signal)
 
     def use_channels_last(self) -> None:
-        """Store convolutions in the layout that CPUs and tensor cores are quickest in."""
-        for module in self.modules():
-            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
-                module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+        use_channels_last(self)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: p for name, p in self.named_parameters() if p.requires_grad}

@@ -1,6 +1,7 @@
 """Choosing the device and the precision that suit this machine."""
 
 import torch
+from torch import nn
 
 from pdiff.errors import PdiffError
 from pdiff.recipes.schema import Precision
@@ -28,6 +29,13 @@ def pick_precision(wanted: Precision, device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def use_channels_last(network: nn.Module) -> None:
+    """Store convolutions in the layout that CPUs and tensor cores are quickest in."""
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+            module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:

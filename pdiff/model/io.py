@@ -20,12 +20,14 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from pdiff.core.interfaces import Schedule, Target
-from pdiff.core.registry import registry
+from pdiff.core.registry import REGISTERED, registry
 from pdiff.core.signals import Extractor, Part, parts_in
 from pdiff.errors import ModelError, PdiffError, PluginError, RecipeError
 from pdiff.files import locked, replacing
 from pdiff.model import upgrade
+from pdiff.model.card import CARD, updated_card
 from pdiff.model.ensemble import Ensemble, fill
+from pdiff.model.hub import is_on_hub
 from pdiff.recipes.document import Overrides
 from pdiff.recipes.load import load_recipe, recipe_from
 from pdiff.recipes.schema import Recipe
@@ -114,7 +116,9 @@ class ModelMetadata(_Record):
     """The components that it needs, by the package or file that supplied them."""
     steps: int = 0
     trained_on: dict[str, str] = {}
-    """Each training video's fingerprint."""
+    """Each training video's fingerprint, with those of any model that it was fine-tuned from."""
+    started_from: str | None = None
+    """The name of that model."""
     calibration: Calibration = Calibration()
     weights_sha256: str | None = None
     """Format 1 had none."""
@@ -151,6 +155,7 @@ def save_model(
     if keep_recipe:
         del contents[RECIPE]
     with locked(folder), ExitStack() as renames:
+        contents[CARD] = updated_card(folder / CARD, ensemble, metadata)
         for name, content in contents.items():
             path = folder / name
             if path.is_file() and path.read_bytes() == content:
@@ -169,18 +174,14 @@ def load_model(
     An edit to its `recipe.yaml` counts as such a change too.
     """
     metadata = read_metadata(folder)
-    _require_plugins(folder, metadata)
+    require_plugins(folder, metadata)
     recipe = changes if isinstance(changes, Recipe) else load_recipe(folder / RECIPE, changes)
     weights, saved = _read_weights(folder, metadata)
     trained_with = load_recipe(folder / RECIPE) if changes else recipe
     if saved:
         trained_with = recipe_from(trained_with.model_dump(mode="json") | json.loads(saved))
 
-    def build(recipe: Recipe) -> Ensemble:
-        with torch.random.fork_rng(devices=[]):
-            return Ensemble(recipe, metadata.preprocessing, metadata.cameras).eval()
-
-    ensemble = trained = build(trained_with)
+    ensemble = trained = build_ensemble(trained_with, metadata)
     if not saved:
         with _blaming(folder / METADATA):
             fields = json.loads((folder / METADATA).read_bytes())
@@ -194,15 +195,21 @@ def load_model(
     }
     fill(trained.postprocessor, statistics, if_not)
     if recipe != trained_with:
-        ensemble = build(recipe)
-        _require_same_training(trained, ensemble, recalibrating)
+        ensemble = build_ensemble(recipe, metadata)
+        require_same_training(trained, ensemble, recalibrating)
         if not _adopt_calibration(trained, ensemble):
             metadata.calibration = Calibration()
     ensemble.load_weights(weights, if_not)
     return ensemble, metadata
 
 
-def _require_same_training(trained: Ensemble, changed: Ensemble, recalibrating: bool) -> None:
+def build_ensemble(recipe: Recipe, metadata: ModelMetadata) -> Ensemble:
+    """With weights that are yet to be loaded. It leaves torch's random state alone."""
+    with torch.random.fork_rng(devices=[]):
+        return Ensemble(recipe, metadata.preprocessing, metadata.cameras).eval()
+
+
+def require_same_training(trained: Ensemble, changed: Ensemble, recalibrating: bool) -> None:
     """Such changes would be ignored, or would run weights in a way that they never learned."""
     fixed = ["footage", "train", "scene"]
     if not recalibrating:
@@ -237,8 +244,14 @@ def _adopt_calibration(trained: Ensemble, changed: Ensemble) -> bool:
 
 def read_metadata(folder: Path) -> ModelMetadata:
     path = folder / METADATA
+    if is_on_hub(folder):
+        raise ModelError(
+            "This needs a model folder of your own. Copy the model from the hub first, with "
+            "`hf download OWNER/NAME --local-dir FOLDER`."
+        )
     if not folder.exists():
-        raise ModelError(f"The model folder {folder} does not exist.")
+        advice = " A model on the hub is named hf://OWNER/NAME." if len(folder.parts) == 2 else ""
+        raise ModelError(f"The model folder {folder} does not exist.{advice}")
     if not path.is_file():
         advice = _resume_advice(folder)
         raise ModelError(f"{folder} is not a model folder: it has no {METADATA}.{advice}")
@@ -298,14 +311,18 @@ def _read_weights(folder: Path, metadata: ModelMetadata) -> tuple[dict[str, Tens
 
 def _resume_advice(folder: Path) -> str:
     if (folder / "checkpoints").is_dir():
-        return " Its training did not finish: add --resume to go on."
+        return (
+            " Its training did not finish: add --resume to go on, or give one of its checkpoints."
+        )
     return ""
 
 
-def _require_plugins(folder: Path, metadata: ModelMetadata) -> None:
+def require_plugins(folder: Path, metadata: ModelMetadata) -> None:
     offered = {f"{e.component.kind}/{e.component.name}" for e in registry().entries}
     for origin, names in metadata.plugins.items():
         if missing := ", ".join(name for name in names if name not in offered):
             remedy = f"Name it with --plugin {origin}." if origin.endswith(".py") else "Install it."
+            if origin == REGISTERED:
+                remedy = "Register the class again, or save it in a file and name it with --plugin."
             reason = registry().failures.get(origin, remedy)
             raise PluginError(f"{folder} needs {missing} from the plugin {origin}. {reason}")

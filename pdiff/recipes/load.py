@@ -41,9 +41,9 @@ def load_recipe(
     return validate(Recipe, apply_overrides(document, overrides))
 
 
-def recipe_from(settings: dict[str, Any]) -> Recipe:
+def recipe_from(settings: dict[str, Any], overrides: Overrides = ()) -> Recipe:
     """A whole recipe as plain values, such as a checkpoint keeps."""
-    return validate(Recipe, with_keys_moved(Document(settings)))
+    return validate(Recipe, apply_overrides(with_keys_moved(Document(settings)), overrides))
 
 
 def validate(schema: type[M], document: Document, *, has_secrets: bool = False) -> M:

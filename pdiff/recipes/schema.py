@@ -1,5 +1,6 @@
 """What a recipe may say."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -20,6 +21,18 @@ from pdiff.core.scene import Scene
 from pdiff.recipes.document import yaml_text
 
 T = TypeVar("T")
+
+
+def _choices_in(value: Any) -> Iterator[Choice[Any]]:
+    if isinstance(value, Choice):
+        yield value
+        value = value.options
+    if isinstance(value, Options):
+        value = dict(value)
+    if isinstance(value, dict):
+        value = list(value.values())
+    for inner in value if isinstance(value, list | tuple) else ():
+        yield from _choices_in(inner)
 
 
 def _without_nulls(given: Any) -> Any:
@@ -158,6 +171,10 @@ class Recipe(Options):
             raise ValueError("models: give at least one")
         self.score.component.check_options(self.score.options, self.models)
         return self
+
+    def choices(self) -> list[Choice[Any]]:
+        """Every component that the recipe names, at any depth."""
+        return list(_choices_in(self))
 
     def to_yaml(self) -> str:
         """Every setting, defaults included."""

@@ -22,13 +22,14 @@ from pdiff.core.component import Options
 from pdiff.errors import PdiffError, RecipeError, suggest
 from pdiff.evaluation.protocols import PROTOCOLS
 from pdiff.evaluation.truth import GroundTruth
-from pdiff.model.ensemble import Ensemble, preprocessing_for
+from pdiff.model.ensemble import Ensemble, preprocessing_for, side_fingerprints
 from pdiff.recipes import recipe_path
 from pdiff.recipes.document import Document, Overrides, apply_overrides, read_document
 from pdiff.recipes.load import load_recipe, validate
 from pdiff.recipes.schema import Recipe
 from pdiff.video.datasets import find_videos
 from pdiff.video.listing import absolute
+from pdiff.video.source import Video
 
 Changes = dict[str, Any]
 """Dotted keys of a recipe and their values, as `--set` takes them."""
@@ -159,9 +160,12 @@ class Benchmark:
         return truth
 
     @cached_property
+    def train_videos(self) -> list[Video]:
+        return find_videos(self.train, split="train", fps=self.fps)
+
+    @cached_property
     def train_key(self) -> str:
-        videos = find_videos(self.train, split="train", fps=self.fps)
-        return _key([video.fingerprint() for video in videos], self.fps)
+        return _key([video.fingerprint() for video in self.train_videos], self.fps)
 
     @cached_property
     def test_key(self) -> str:
@@ -181,9 +185,11 @@ class Cell:
     folder: Path
     """Holds the model, and a folder for each way that it is scored."""
 
-    @property
+    @cached_property
     def results(self) -> Path:
-        return self.folder / f"scores-{_key(_settings(self.scored), self.benchmark.test_key)}"
+        benchmark = self.benchmark
+        side = _side_data(self.scored, benchmark.truth.videos)
+        return self.folder / f"scores-{_key(_settings(self.scored), benchmark.test_key, *side)}"
 
 
 def benchmarks_for(
@@ -279,9 +285,11 @@ def plan(
                     _require_same_training(trained, scored)
             except RecipeError as error:
                 raise RecipeError(f"The row '{name}': {error}") from error
+            side = _side_data(trained, benchmark.train_videos)
+            key = _key(_settings(trained), benchmark.train_key, *side)
             slug = re.sub(r"\W+", "-", f"{benchmark.name} {trained_path.stem}")
             for seed in dict.fromkeys(sweep.seeds):
-                folder = out / f"{slug}-{_key(_settings(trained), benchmark.train_key)}-seed{seed}"
+                folder = out / f"{slug}-{key}-seed{seed}"
                 for title, scored in views.items():
                     yield Cell(benchmark, name, title, seed, trained, scored, folder)
 
@@ -333,6 +341,10 @@ def _scored(own: Recipe, row: Row, view: View) -> Recipe:
         terms = {name: {"map": model.maps[0]} for name, model in models.items()}
     pooled = {name: term | {"window": view.window} for name, term in terms.items()}
     return _changed(recipe, {"score.terms": pooled})
+
+
+def _side_data(recipe: Recipe, videos: Sequence[Video]) -> list[str]:
+    return list(side_fingerprints(recipe, videos).values())
 
 
 def _settings(recipe: Recipe) -> dict[str, Any]:

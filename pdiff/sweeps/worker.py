@@ -3,7 +3,10 @@
 import logging
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -11,20 +14,25 @@ from pdiff.console import show_messages
 from pdiff.core.registry import load_plugin
 from pdiff.errors import PdiffError
 from pdiff.files import write_json, write_text
-from pdiff.inference.calibration import open_recalibrated
+from pdiff.inference.calibration import recalibrated
 from pdiff.inference.detector import Detector
-from pdiff.model.io import METADATA, RECIPE
+from pdiff.model.io import METADATA, RECIPE, load_model
 from pdiff.recipes.load import load_recipe
 from pdiff.scoring import score_videos
+from pdiff.sweeps.sharing import can_share, sharing_a_pass
 from pdiff.training.train import train
 from pdiff.training.trainer import Interrupted
 from pdiff.video.datasets import find_videos
+from pdiff.video.source import Video
 
 logger = logging.getLogger("pdiff.sweeps.worker")
 
 DONE = "done.json"
 FAILURE = "failure.txt"
 INTERRUPTED = 130
+
+Views = dict[Path, Detector]
+"""Ways to score one model, by the folders of their results."""
 
 
 class Job(BaseModel):
@@ -69,31 +77,61 @@ def work(job: Job) -> None:
             device=job.device,
             resume=model.exists(),
         )
+    waiting: Views = {}
     for results in job.results:
         try:
-            _score(job, model, results)
+            ensemble, metadata = load_model(
+                model, load_recipe(results / RECIPE), recalibrating=True
+            )
+            waiting[results] = Detector(ensemble, metadata, job.device)
         except PdiffError as error:
             _record_failure([results], str(error))
-
-
-def _score(job: Job, model: Path, results: Path) -> None:
-    detector = open_as(results / RECIPE, model, job.train, job.fps, job.device)
-    detector.runtime.limit_kernel_caches()
+    normal = find_videos(job.train, split="train", fps=job.fps)
     videos = find_videos(job.test, split="test", fps=job.fps)
+
+    def calibrate(results: Path, detector: Detector, _: float | None) -> None:
+        recalibrated(detector, normal)
+
+    stale = {
+        results: detector
+        for results, detector in waiting.items()
+        if detector.threshold is None or not detector.ensemble.postprocessor.is_calibrated
+    }
+    for results in _in_shared_passes(stale, calibrate):
+        del waiting[results]
+    _in_shared_passes(waiting, partial(_score, videos))
+
+
+def _in_shared_passes(views: Views, run: Callable[[Path, Detector, Any], Any]) -> list[Path]:
+    """Run each view, and give those that failed. `run` is told what it gave for a pass's first."""
+    waiting, failed = dict(views), []
+    while waiting:
+        first = next(iter(waiting.values()))
+        group = {results: own for results, own in waiting.items() if can_share(first, own)}
+        with sharing_a_pass(list(group.values())):
+            of_first = None
+            for results, detector in group.items():
+                del waiting[results]
+                try:
+                    of_first = run(results, detector, of_first)
+                except PdiffError as error:
+                    _record_failure([results], str(error))
+                    failed.append(results)
+                    if detector is first:
+                        break  # It left the others nothing, so they get a pass of their own.
+    return failed
+
+
+def _score(videos: list[Video], results: Path, detector: Detector, rate: float | None) -> float:
+    """A view that ran no networks reports the frame rate of the one that did."""
+    detector.runtime.limit_kernel_caches()
     started = time.monotonic()
     outcome = score_videos(detector, videos, results)
     if not outcome.ok:
         raise PdiffError(f"These videos could not be scored: {', '.join(outcome.failed)}.")
-    rate = outcome.frames / (time.monotonic() - started)
+    rate = rate or outcome.frames / (time.monotonic() - started)
     write_json(results / DONE, {"fps": rate, "steps": detector.metadata.steps})
-
-
-def open_as(
-    recipe: Path, model: Path, normal: Path, fps: float | None, device: str | None
-) -> Detector:
-    """The model's weights in another recipe. What no longer holds is calibrated again."""
-    videos = find_videos(normal, split="train", fps=fps)
-    return open_recalibrated(model, load_recipe(recipe), videos, device)
+    return rate
 
 
 def _record_failure(folders: list[Path], reason: str) -> None:

@@ -2,5 +2,6 @@
 
 from pdiff.testing.checks import check
 from pdiff.testing.harness import ContractError
+from pdiff.testing.recipes import check_recipe
 
-__all__ = ["ContractError", "check"]
+__all__ = ["ContractError", "check", "check_recipe"]

@@ -1,7 +1,7 @@
 """The contracts that components are checked against."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -17,7 +17,7 @@ from pdiff.core.registry import Choice, explain, registry
 from pdiff.core.signals import Part, Setup, Signal, parts_in
 from pdiff.errors import PluginError
 from pdiff.labels.annotations import Timeline
-from pdiff.model.hardware import autocast
+from pdiff.model.hardware import autocast, use_channels_last
 from pdiff.model.io import tensor_bytes
 from pdiff.recipes.document import Document, parse_document, yaml_text
 from pdiff.recipes.load import validate
@@ -79,18 +79,34 @@ def check(
     A part is tried on generated colour and grey footage, or else on footage of this `setup`.
     `fit=False` spares a download of pretrained weights. `root` is a sample for a data set reader.
     """
-    culprit = registry().describe(component)
     choice = Choice(component, validate(component.Options, Document(dict(options or {}))))
+    check_choice(choice, [setup] if setup else SETUPS, fit=fit, device=device, root=root)
+
+
+def check_choice(
+    choice: Choice[Any],
+    setups: Sequence[Setup],
+    *,
+    context: Any = None,
+    fit: bool = True,
+    device: str = "cpu",
+    root: str | Path | None = None,
+) -> None:
+    """`context` is the harness's."""
+    component = choice.component
+    culprit = registry().describe(component)
     try:
         if issubclass(component, Part):
             _check_options(choice.options)
         if issubclass(component, Dataset):
             check_dataset(component, None if root is None else Path(root))
         harnesses = [
-            harness for interface, harness in HARNESSES.items() if issubclass(component, interface)
+            harness(context)
+            for interface, harness in HARNESSES.items()
+            if issubclass(component, interface)
         ]
         for harness in harnesses:
-            for own in [setup] if setup else SETUPS:
+            for own in setups:
                 with torch.random.fork_rng(devices=[]):
                     _PartCheck(harness, choice, Footage.shoot(own, torch.device(device)), fit).run()
     except FailedCheck as failure:
@@ -132,8 +148,10 @@ class _PartCheck:
         self._independent_of_other_streams(outputs)
         self._survives_saving(outputs)
         self._learns()
+        # A CPU that emulates bf16 takes ten times as long in any other layout.
+        use_channels_last(self._part)
         with autocast("bf16", self._footage.pixels.device):
-            halved = self._outputs(self._part, self._footage)
+            halved = self._outputs(self._part, self._footage, CLIPS - 1)
         require(all(v.isfinite().all() for v in halved.values()), "is not finite in bf16")
 
     def _build(self, seed: int) -> Part:

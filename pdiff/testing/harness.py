@@ -109,6 +109,10 @@ _FEATURES = 16
 class Harness(ABC):
     """`run` checks what is particular to an interface. What all share is checked on its outputs."""
 
+    def __init__(self, context: Any = None) -> None:
+        self.context = context
+        """In a recipe: a denoiser's wiring, a sampler's schedule, or the maps that are on offer."""
+
     def build(self, choice: Choice[Any], setup: Setup) -> Any:
         return choice.build(setup)
 
@@ -155,7 +159,9 @@ class TargetHarness(Harness):
         part.require_fit()
         activity = part.activity(observed)
         part.require_shape(activity, (len(clips), *part.shape[1:]))
-        return {"observed": observed, "activity": activity, "compared": part.comparable(observed)}
+        compared, reference = part.comparable(observed), part.reference(clips, observed)
+        part.require_shape(compared, reference.shape)
+        return {"observed": observed, "activity": activity, "compared": compared}
 
 
 class MemoryHarness(Harness):
@@ -180,9 +186,9 @@ class MemoryHarness(Harness):
 
 class DenoiserHarness(Harness):
     def build(self, choice: Choice[Any], setup: Setup) -> Any:
-        size = (setup.patch, setup.patch)
+        wiring = self.context or interfaces.Wiring(setup.channels, (setup.patch, setup.patch), ())
         conditions = (Declaration(channels=5), Declaration(skips=((6, 8, 8),), embedding=7))
-        return choice.build(setup, interfaces.Wiring(setup.channels, size, conditions))
+        return choice.build(setup, replace(wiring, declarations=conditions))
 
     def run(self, part: interfaces.Denoiser, clips: Clips) -> Outputs:
         draw, size = clips.random.normal, part.wiring.size
@@ -219,6 +225,8 @@ class ScheduleHarness(Harness):
 class SamplerHarness(Harness):
     def build(self, choice: Choice[Any], setup: Setup) -> Any:
         """With the first installed schedule that the sampler accepts."""
+        if self.context:
+            return choice.build(setup, self.context.build(setup))
         refusal = RecipeError("no schedule is installed")
         for schedule in registry().all(interfaces.Schedule):
             try:
@@ -329,7 +337,7 @@ class SceneHarness(Harness):
 
 class PostProcessorHarness(Harness):
     def build(self, choice: Choice[Any], setup: Setup) -> Any:
-        return choice.build(replace(setup, patch=0), {"main": ("error",)})
+        return choice.build(replace(setup, patch=0), self.context or {"main": ("error",)})
 
     def fit(self, part: PostProcessor, footage: Footage) -> None:
         errors = self._errors(part, footage.clips())
@@ -373,19 +381,19 @@ class PostProcessorHarness(Harness):
         require_same(results[0], results[1], "looks further ahead than its `lookahead`")
 
 
-HARNESSES: dict[type[Part], Harness] = {
-    Extractor: ExtractorHarness(),
-    Scene: SceneHarness(),
-    PostProcessor: PostProcessorHarness(),
-    Condition: ConditionHarness(),
-    interfaces.Target: TargetHarness(),
-    interfaces.Memory: MemoryHarness(),
-    interfaces.Denoiser: DenoiserHarness(),
-    interfaces.Schedule: ScheduleHarness(),
-    interfaces.Sampler: SamplerHarness(),
-    interfaces.Cropper: CropperHarness(),
-    interfaces.ErrorMap: ErrorMapHarness(),
-    interfaces.Model: ModelHarness(),
+HARNESSES: dict[type[Part], type[Harness]] = {
+    Extractor: ExtractorHarness,
+    Scene: SceneHarness,
+    PostProcessor: PostProcessorHarness,
+    Condition: ConditionHarness,
+    interfaces.Target: TargetHarness,
+    interfaces.Memory: MemoryHarness,
+    interfaces.Denoiser: DenoiserHarness,
+    interfaces.Schedule: ScheduleHarness,
+    interfaces.Sampler: SamplerHarness,
+    interfaces.Cropper: CropperHarness,
+    interfaces.ErrorMap: ErrorMapHarness,
+    interfaces.Model: ModelHarness,
 }
 
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from torch import Tensor
 
 from pdiff.console import progress
 from pdiff.core.clips import FrameBuffer, Run, StreamState
+from pdiff.core.registry import LOADED_SOURCE
 from pdiff.core.signals import Signal, parts_in
 from pdiff.files import replacing
 from pdiff.model.ensemble import Ensemble
@@ -29,6 +31,7 @@ from pdiff.training.data import FrameStore, RowFile
 
 _BATCH = 16
 _QUICK_SECONDS = 0.1
+_TOKENS: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
 
 
 def cache_folder() -> Path:
@@ -101,11 +104,17 @@ def _path(signal: Signal, ensemble: Ensemble, store: FrameStore) -> Path:
             digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
     # A plugin under development changes its code, and not its name.
     classes = [ancestor for part in parts_in(signal) for ancestor in type(part).__mro__]
-    for ancestor in dict.fromkeys(classes):
-        file = getattr(inspect.getmodule(ancestor), "__file__", None)
-        if file and ancestor not in Signal.__mro__:
-            digest.update(Path(file).read_bytes())
-    folder = cache_folder() if signal.cached else store.folder
+    is_lasting = signal.cached
+    for ancestor in dict.fromkeys(c for c in classes if c not in Signal.__mro__):
+        module = inspect.getmodule(ancestor)
+        file = getattr(module, "__file__", None)
+        if file and getattr(module, ancestor.__name__, None) is ancestor:
+            digest.update(getattr(module, LOADED_SOURCE, None) or Path(file).read_bytes())
+        else:
+            # No file holds the code of a notebook's class, or of one that has been reloaded since.
+            digest.update(_TOKENS.setdefault(ancestor, os.urandom(16)))
+            is_lasting = False
+    folder = cache_folder() if is_lasting else store.folder
     return folder / f"{signal.name}-{digest.hexdigest()[:24]}.f16"
 
 

@@ -1,23 +1,35 @@
-"""Checkpoints: one safetensors file each, which is either whole or absent."""
+"""A run's checkpoints: those that it resumes from, those that it keeps, and its last state."""
 
 import json
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors import SafetensorError, safe_open
+import safetensors.torch
 from torch import Tensor
 
 from pdiff.errors import ModelError, TrainingError
-from pdiff.files import replacing
-from pdiff.model.io import tensor_bytes
+from pdiff.model.checkpoint import (
+    Header,
+    SavedModel,
+    checksum,
+    group,
+    read_header,
+    read_notes,
+    read_state,
+    write_checkpoint,
+)
+from pdiff.model.ensemble import Ensemble
+from pdiff.model.io import METADATA, WEIGHTS
 from pdiff.recipes.load import recipe_from
 from pdiff.recipes.schema import Recipe
+from pdiff.training.prepare import of_video
 
-FORMAT = 2
+OPTIMISER = "optimiser.safetensors"
+"""In a finished model's folder: what its last checkpoint had, beyond the model's own weights."""
+KEPT = "kept"
 _FOLDER = "checkpoints"
+_LENGTH = ("steps", "epochs")
 # These change how a run goes, and not where it ends.
 _FREE_TO_CHANGE = {
     "description": True,
@@ -34,9 +46,9 @@ _FREE_TO_CHANGE = {
 }
 
 
-def checkpoints_in(out: Path) -> list[Path]:
+def checkpoints_in(out: Path, folder: str = _FOLDER) -> list[Path]:
     """Oldest first."""
-    return sorted((out / _FOLDER).glob("step-*.safetensors"))
+    return sorted((out / folder).glob("step-*.safetensors"))
 
 
 def last_good(out: Path) -> str:
@@ -51,86 +63,124 @@ class Checkpoints:
     def __init__(self, out: Path, recipe: Recipe, seed: int, footage: dict[str, str]) -> None:
         self.out = out
         self.folder = out / _FOLDER
+        self.model: SavedModel | None = None
+        """What is saved beside the weights. Set it before the first step."""
         self._kept = recipe.train.checkpoints_kept
-        self._run = {"settings": _settings(recipe, seed), "footage": footage}
+        self._run: dict[str, Any] = {"settings": _settings(recipe, seed), "footage": footage}
 
     def save(self, step: int, state: dict[str, Tensor]) -> None:
-        if not all(tensor.isfinite().all() for tensor in state.values()):
-            raise TrainingError(f"A weight is not finite at step {step:,}. {last_good(self.out)}")
-        metadata = {
-            "format": str(FORMAT),
-            "step": str(step),
-            "run": json.dumps(self._run),
-            "crc32": _checksum(state),
-        }
-        with replacing(self.folder / f"step-{step:09}.safetensors") as scratch:
-            scratch.write_bytes(tensor_bytes(state, metadata))
+        self._write(self.folder, step, state)
         for stale in checkpoints_in(self.out)[: -self._kept]:
             stale.unlink()
 
-    def clear(self) -> None:
+    def keep(self, step: int, averaged: Mapping[str, Tensor]) -> None:
+        """Save weights that can be scored and fine-tuned, and that outlast the run."""
+        self._write(self.out / KEPT, step, {f"network/{n}": v for n, v in averaged.items()})
+
+    def drop_after(self, step: int) -> None:
+        """What an older run left, or this one did before it was killed."""
+        for folder in (_FOLDER, KEPT):
+            for path in checkpoints_in(self.out, folder):
+                if path.name > _name(step):
+                    path.unlink()
+
+    def retire(self, ensemble: Ensemble, steps: int) -> None:
+        """Once the model is saved, keep only what extending its run would need."""
+        if steps:
+            assert self.model
+            state = self.load()
+            frozen = {n for n, weight in ensemble.named_parameters() if not weight.requires_grad}
+            in_model = [k for k in state if k.startswith("average/")]
+            in_model += [f"network/{name}" for name in frozen if f"network/{name}" in state]
+            rest = {key: state[key] for key in state.keys() - in_model}
+            # The folder may be published, so it says nothing of where the footage lies.
+            header = Header(
+                steps, self._run, self.model.model_copy(update={"calibration_clips": []})
+            )
+            notes = {"in_model": json.dumps(in_model), "whole_crc32": checksum(state)}
+            write_checkpoint(self.out / OPTIMISER, header, rest, **notes)
+        else:
+            (self.out / OPTIMISER).unlink(missing_ok=True)
+            self.drop_after(0)
         for path in checkpoints_in(self.out):
             path.unlink()
         if self.folder.is_dir() and not any(self.folder.iterdir()):
             self.folder.rmdir()
 
-    def last_step(self) -> int:
-        """The newest checkpoint's step, or 0. It must be from this very run."""
-        if not (paths := checkpoints_in(self.out)):
-            return 0
-        step, run = _read_header(paths[-1])
-        if changes := list(_differences(run, self._run)):
+    def latest(self, *, extending: bool) -> Header | None:
+        """Where this very run stands, if it has begun. A finished one may differ in its length."""
+        paths = checkpoints_in(self.out)
+        if not (paths or extending):
+            return None
+        path = paths[-1] if paths else self.out / OPTIMISER
+        if not path.exists():
+            raise ModelError(
+                f"{self.out} holds a finished model with no {OPTIMISER}, so there is nothing to "
+                "resume. To train it further, start a new run with --init."
+            )
+        header = _read_header(path)
+        if not paths:
+            length = {key: self._run["settings"]["train"][key] for key in _LENGTH}
+            if length.items() <= header.run["settings"]["train"].items():
+                raise self.nothing_to_resume(header.step)
+            header.run["settings"]["train"] |= length
+        if changes := list(_differences(header.run, self._run)):
             listed = "".join(f"\n  {change}" for change in changes[:10])
-            raise TrainingError(f"This is not the run that {paths[-1]} saved:{listed}")
-        return step
+            raise TrainingError(f"This is not the run that {path} saved:{listed}")
+        return header
+
+    def nothing_to_resume(self, step: int) -> ModelError:
+        return ModelError(
+            f"{self.out} holds a finished model, so there is nothing to resume. To extend its run, "
+            f"set train.steps above {step:,}."
+        )
 
     def load(self) -> dict[str, Tensor]:
-        """A copy of the newest. Windows can't delete a file that a tensor keeps mapped."""
-        path = checkpoints_in(self.out)[-1]
-        with safe_open(path, "pt") as file:
-            state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            saved = file.metadata().get("crc32")  # The first release wrote none.
-        if saved is not None and saved != _checksum(state):
-            raise _damaged(path, "its checksum is wrong")
+        """The newest state."""
+        if paths := checkpoints_in(self.out):
+            return read_state(paths[-1])
+        state, notes = read_state(self.out / OPTIMISER), read_notes(self.out / OPTIMISER)
+        weights = safetensors.torch.load((self.out / WEIGHTS).read_bytes())
+        names = {key: key.partition("/")[2] for key in json.loads(notes["in_model"])}
+        state |= {key: weights[name] for key, name in names.items() if name in weights}
+        if checksum(state) != notes["whole_crc32"]:
+            raise ModelError(
+                f"{self.out / OPTIMISER} does not belong with the model beside it. To train that "
+                "further, start a new run with --init."
+            )
         return state
 
+    def weights(self) -> dict[str, Tensor]:
+        return group(self.load(), "network")
 
-def _damaged(path: Path, reason: object) -> ModelError:
-    return ModelError(f"{path} is damaged ({reason}). Delete it to resume from the one before.")
+    def _write(self, folder: Path, step: int, state: dict[str, Tensor]) -> None:
+        if not all(tensor.isfinite().all() for tensor in state.values()):
+            raise TrainingError(f"A weight is not finite at step {step:,}. {last_good(self.out)}")
+        write_checkpoint(folder / _name(step), Header(step, self._run, self.model), state)
 
 
-def _checksum(state: dict[str, Tensor]) -> str:
-    checksum = 0
-    for name in sorted(state):
-        content = state[name].detach().cpu().contiguous().view(-1).view(torch.uint8)
-        checksum = zlib.crc32(content.numpy().data, checksum)
-    return str(checksum)
+def _name(step: int) -> str:
+    return f"step-{step:09}.safetensors"
+
+
+def is_finished(out: Path) -> bool:
+    return (out / METADATA).exists() and not checkpoints_in(out)
 
 
 def was_saved_with(out: Path, recipe: Recipe) -> bool:
     """Whether a folder's newest checkpoint is from a run of this recipe."""
     if not (paths := checkpoints_in(out)):
         return False
-    saved = _read_header(paths[-1])[1]["settings"]
+    saved = _read_header(paths[-1]).run["settings"]
     return bool(saved == _settings(recipe, saved["seed"]))
 
 
-def _read_header(path: Path) -> tuple[int, dict[str, Any]]:
-    """A checkpoint's step, and the settings and footage of its run."""
-    try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-        version = int(metadata["format"])
-        step = int(metadata["step"])
-    except (SafetensorError, KeyError) as error:
-        raise _damaged(path, error) from error
-    if version > FORMAT:
-        raise ModelError(f"{path} has format {version}. Upgrade pdiff to resume it.")
-    run = json.loads(metadata["run"])
+def _read_header(path: Path) -> Header:
+    header = read_header(path)
     # Read as a recipe, so that keys which have moved or been added since don't count.
-    seed = run["settings"].pop("seed")
-    run["settings"] = _settings(recipe_from(run["settings"]), seed)
-    return step, run
+    seed = header.run["settings"].pop("seed")
+    header.run["settings"] = _settings(recipe_from(header.run["settings"]), seed)
+    return header
 
 
 def _settings(recipe: Recipe, seed: int) -> dict[str, Any]:
@@ -142,9 +192,10 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
     old, new = before["footage"], now["footage"]
     yield from (f"the video {name} is gone" for name in old if name not in new)
     yield from (f"the video {name} is new" for name in new if name not in old)
-    yield from (
-        f"the video {name} has changed" for name in new if name in old and new[name] != old[name]
-    )
+    for name in new:
+        if name in old and new[name] != old[name]:
+            is_same_video = of_video(new[name]) == of_video(old[name])
+            yield f"the {'side data of' if is_same_video else 'video'} {name} has changed"
     if old == new and list(old) != list(new):
         yield "the videos are in another order"
 

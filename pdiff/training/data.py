@@ -16,7 +16,7 @@ from torch import Tensor
 from pdiff.console import progress
 from pdiff.core.clips import Clips, FrameBuffer, Run, StreamState, TrainingRandom
 from pdiff.core.scene import Segment
-from pdiff.core.signals import Signal
+from pdiff.core.signals import Origin, Signal
 from pdiff.errors import FootageError
 from pdiff.files import replacing
 from pdiff.model.ensemble import Ensemble
@@ -60,8 +60,10 @@ class RowFile:
 class FrameStore:
     """Every working frame, as rows in order."""
 
-    def __init__(self, folder: Path, key: str, preprocessing: Preprocessing) -> None:
-        self.key, self.preprocessing = key, preprocessing
+    def __init__(
+        self, folder: Path, key: str, preprocessing: Preprocessing, videos: Sequence[Video]
+    ) -> None:
+        self.key, self.preprocessing, self.videos = key, preprocessing, videos
         shape = (preprocessing.height, preprocessing.width, preprocessing.channels)
         self.pixels = RowFile(folder / f"{key}.frames", shape, np.uint8)
         self.rows = np.load(folder / f"{key}.npy")
@@ -95,7 +97,7 @@ class FrameStore:
                     rows = _decode(list(videos), preprocessing, history, excerpt, file)
                 with replacing(folder / f"{key}.npy") as scratch, scratch.open("wb") as file:
                     np.save(file, rows)
-        return cls(folder, key, preprocessing)
+        return cls(folder, key, preprocessing, list(videos))
 
     def segments(self) -> list[range]:
         """The unbroken runs of rows."""
@@ -120,14 +122,17 @@ class FrameStore:
         """Some rows, whose pixels have been read, on the ensemble's device."""
         own = self.rows[rows]
         elapsed = own["elapsed"].copy()
+        videos = [self.videos[number] for number in own["video"].tolist()]
+        origins = [Origin(v.name, i, v) for v, i in zip(videos, own["index"].tolist(), strict=True)]
         return ensemble.buffer(
-            ensemble.on_device(pixels), elapsed, self.cameras[rows], own["time"], runs
+            ensemble.on_device(pixels), elapsed, self.cameras[rows], own["time"], runs, origins
         )
 
     def frames(self, run: range) -> Iterator[Frame]:
         for row in run:
-            _, index, time, elapsed, _, _ = self.rows[row].tolist()
-            yield Frame(index, time, self.pixels.read([row])[0], False, elapsed, row == run.start)
+            video, index, time, elapsed, _, _ = self.rows[row].tolist()
+            pixels, is_first = self.pixels.read([row])[0], row == run.start
+            yield Frame(index, time, pixels, False, elapsed, is_first, source=self.videos[video])
 
 
 def _decode(

@@ -17,7 +17,7 @@ from pdiff.model.hardware import autocast
 from pdiff.recipes.schema import Recipe
 from pdiff.training.cache import stand_ins
 from pdiff.training.data import ClipSource
-from pdiff.training.prepare import Prepared, prepare
+from pdiff.training.prepare import Prepared, fingerprints_of, prepare
 from pdiff.video.source import NOMINAL_FPS, Video
 
 # Larger passes are no quicker on a CPU. A fixed figure also keeps a resumed run's sums the same.
@@ -105,7 +105,7 @@ def preview(
         known = dict.fromkeys(chosen, "excerpt")
     else:
         excerpt = None
-        known = {video: video.fingerprint() for video in videos}
+        known = fingerprints_of(recipe, videos)
     with tempfile.TemporaryDirectory(prefix="pdiff-") as scratch:
         prepared = prepare(recipe, known, 0, Path(scratch), accelerator.device, excerpt)
         frames = len(prepared.store)

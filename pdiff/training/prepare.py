@@ -1,7 +1,7 @@
 """Everything before the first step: decoding, estimating backgrounds, building and fitting."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,12 +11,13 @@ import torch
 
 from pdiff.console import duration
 from pdiff.core.registry import blaming
-from pdiff.core.signals import Part, Signal
+from pdiff.core.signals import Part, Signal, parts_in
 from pdiff.errors import PluginError
-from pdiff.model.ensemble import Ensemble, preprocessing_for
+from pdiff.model.ensemble import Ensemble, preprocessing_for, side_fingerprints
 from pdiff.recipes.schema import Recipe
 from pdiff.training.cache import cached_signal
 from pdiff.training.data import ClipSource, FrameStore, Sample, Split, split_footage
+from pdiff.training.starting import Start, own_weights
 from pdiff.video.reader import working_rate
 from pdiff.video.source import Video
 
@@ -32,8 +33,8 @@ class Prepared:
     source: ClipSource
     videos: list[Video]
 
-    def video_of(self, rows: range) -> str:
-        return self.videos[self.store.rows["video"][rows.start]].name
+    def video_of(self, rows: range) -> Video:
+        return self.videos[self.store.rows["video"][rows.start]]
 
     @property
     def steps(self) -> int:
@@ -77,6 +78,17 @@ class Prepared:
         return f"\n{what}, so the model will take anything that it sees move for an anomaly."
 
 
+def fingerprints_of(recipe: Recipe, videos: Sequence[Video]) -> dict[Video, str]:
+    """Each video's fingerprint, and after a `+` that of any side data that the recipe reads."""
+    side = side_fingerprints(recipe, videos)
+    return {v: v.fingerprint() + (f"+{side[v]}" if v in side else "") for v in videos}
+
+
+def of_video(fingerprint: str) -> str:
+    """Without the side data's."""
+    return fingerprint.partition("+")[0]
+
+
 def prepare(
     recipe: Recipe,
     videos: Mapping[Video, str],
@@ -84,16 +96,22 @@ def prepare(
     folder: Path,
     device: torch.device,
     excerpt: int | None = None,
+    start: Start | None = None,
 ) -> Prepared:
     """`videos` maps each to its fingerprint, and `folder` takes the frame store.
 
-    An `excerpt` is so many working frames from the start of each video.
+    An `excerpt` is so many working frames from the start of each video. `start` gives weights
+    that take the place of what fitting leaves.
     """
     probed = list(videos)[:: -(-len(videos) // _VIDEOS_TO_PROBE)]
     footage = recipe.footage.model_copy(update={"fps": working_rate(probed, recipe.footage.fps)})
     preprocessing = preprocessing_for(footage, [video.probe(as_shown=True) for video in probed])
     # Parts that don't fit are refused here, before any decoding.
-    scene = Ensemble(recipe, preprocessing).scene
+    trial = Ensemble(recipe, preprocessing)
+    if start:
+        start(trial)
+    scene = trial.scene
+    del trial
     history = recipe.footage.history
     store = FrameStore.open(folder, videos, preprocessing, history, excerpt)
     rows = store.segments()
@@ -114,9 +132,16 @@ def prepare(
     ensemble.to(device).eval().use_channels_last()
     source = ClipSource(ensemble, store, split.clip_ends(history), seed)
     source.make_cache = partial(cached_signal, ensemble=ensemble, store=store)
+    taken = start(ensemble) if start else {}
     for part in ensemble.parts(Part):
+        within = parts_in(part)
+        # A part that is given all of its weights needs no download.
+        is_given = all(own_weights(p).keys() == taken.get(p, {}).keys() for p in within)
         with blaming(part), torch.no_grad():
-            part.fit(Sample(source))
+            if not (is_given and taken.get(part)):
+                part.fit(Sample(source))
+            for inner in taken.keys() & within:
+                inner.load_state_dict(taken[inner], strict=False)
         source.cached.clear()  # Fitting may have changed what the part gives.
     ensemble.share_signals()
     return Prepared(ensemble, store, split, source, list(videos))

@@ -1,6 +1,7 @@
 """The training loop. Below it are the optimiser's step, the log and the handling of Ctrl-C."""
 
 import json
+import logging
 import math
 import os
 import signal
@@ -26,6 +27,9 @@ from pdiff.prefetch import prefetched
 from pdiff.training.checkpoint import Checkpoints, last_good
 from pdiff.training.data import ClipSource, Loaded
 from pdiff.training.prepare import Prepared
+from pdiff.training.validation import PREFIX, Validation
+
+logger = logging.getLogger(__name__)
 
 LOG = "log.jsonl"
 _PICTURES_LOGGED = 4
@@ -42,6 +46,8 @@ def training_loop(
     checkpoints: Checkpoints,
     first_step: int,
     micro_batch: int,
+    validation: Validation | None = None,
+    keep_every: int | None = None,
 ) -> None:
     """Train from `first_step` to the end, and leave the ensemble with its EMA weights."""
     # Set up.
@@ -56,8 +62,8 @@ def training_loop(
     # Resume, or drop an older run's checkpoints.
     if first_step > 0:
         trainer.restore(checkpoints.load())
-    elif is_main:
-        checkpoints.clear()
+    if is_main:
+        checkpoints.drop_after(first_step)
 
     with (
         closing(TrainingLog(checkpoints.out, accelerator, first_step)) as log,
@@ -90,10 +96,12 @@ def training_loop(
             # Log, and save a checkpoint.
             done = step + 1
             is_last = done == steps
-            log_due = done % settings.log_every == 0 or done == 1 or is_last
+            validation_due = validation is not None and validation.is_due(done, steps)
+            keep_due = keep_every is not None and done % keep_every == 0
+            log_due = done % settings.log_every == 0 or done == 1 or is_last or validation_due
             pictures_due = settings.trackers and (done % settings.pictures_every == 0 or is_last)
             save_due = time_to_save or stopping or is_last
-            if not (log_due or pictures_due or save_due):
+            if not (log_due or pictures_due or save_due or keep_due):
                 continue
             with together():
                 if is_main and log_due:
@@ -105,7 +113,13 @@ def training_loop(
                         "seconds": round(time.monotonic() - began, 3),
                         "seconds_waiting_for_data": round(waited, 3),
                     }
+                    # Someone who has asked to stop is not kept waiting for it.
+                    if validation and validation_due and not stopping:
+                        line |= validation.measure(trainer.averaged())
+                        logger.info(f"Step {done:,}: micro AUC {line[f'{PREFIX}micro_auc']:.4f}.")
                     log.log(done, line)
+                if is_main and keep_due:
+                    checkpoints.keep(done, trainer.averaged())
                 if is_main and save_due:
                     checkpoints.save(done, trainer.state())
                 if is_main and pictures_due:
@@ -226,6 +240,10 @@ class Trainer:
             for buffer in self.ensemble.buffers():
                 buffer.copy_(broadcast(buffer.contiguous()))
 
+    def averaged(self) -> dict[str, Tensor]:
+        """The weights that the model would have if the run ended now."""
+        return self.ensemble.weights() | self._ema
+
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint holds, under keys of the form GROUP/NAME."""
         state = {f"network/{name}": value for name, value in self.ensemble.weights().items()}
@@ -292,11 +310,15 @@ class TrainingLog:
             tracker.finish()
 
     def _lines_up_to(self, step: int) -> list[str]:
-        """A killed run may have logged past its last checkpoint, or half a line."""
+        """A killed run may have logged past its last checkpoint."""
         if step == 0 or not self._path.exists():
             return []
-        lines = self._path.read_text().splitlines(keepends=True)
-        return [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
+        return [line for line in whole_lines(self._path) if json.loads(line)["step"] <= step]
+
+
+def whole_lines(log: Path) -> list[str]:
+    """A run may be in the middle of its last line, or have been killed there."""
+    return [line for line in log.read_text().splitlines(keepends=True) if line.endswith("\n")]
 
 
 def _viewable(values: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
@@ -14,6 +15,7 @@ from pdiff.core.component import Component
 from pdiff.core.registry import registry
 from pdiff.errors import FootageError
 from pdiff.urls import redacted, resembles_url
+from pdiff.video.arrays import is_picture
 from pdiff.video.listing import (
     IMAGE_SUFFIXES,
     PassedOver,
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 Split = Literal["train", "test"]
+Sources = str | Path | Video | Iterable[Any]
+"""A path, a `Video`, the frames of one video as an array or a tensor, or a list of any of these."""
 
 _DEEPEST_VIDEO = 3  # Folders below a root, as in testing/frames/01.
 
@@ -107,13 +111,12 @@ def dataset_around(path: Path) -> Dataset | None:
     return None
 
 
-def find_videos(
-    paths: str | Path | Iterable[str | Path], *, split: Split, fps: float | None = None
-) -> list[Video]:
+def find_videos(paths: Sources, *, split: Split, fps: float | None = None) -> list[Video]:
     """The videos at each path: a file, a frame folder, a folder of either, or a benchmark's root.
 
     `split` picks a benchmark's part. `fps` is the rate of frame folders and of bare streams. Files
     that are passed over are named in a warning.
+    A `Video`, an array or a tensor may stand for a path.
     """
     videos, passed_over = find_footage(paths, split=split, fps=fps)
     if passed_over:
@@ -121,22 +124,42 @@ def find_videos(
     return videos
 
 
-def find_footage(
-    paths: str | Path | Iterable[str | Path], *, split: Split, fps: float | None = None
-) -> Footage:
+def find_footage(paths: Sources, *, split: Split, fps: float | None = None) -> Footage:
     """As `find_videos`, but it returns the files that it passes over, and logs nothing."""
     if fps is not None and not 0 < fps < math.inf:
         raise FootageError(f"--fps must be above 0, not {fps:g}.")
     found: dict[Path, Video] = {}
     passed_over: dict[Path, PassedOver] = {}
     benchmarks: dict[Path, dict[Path, Video]] = {}
-    for path in [paths] if isinstance(paths, str | Path) else paths:
-        footage = _footage_at(Path(path), split, benchmarks)
+    for source in _listed(paths):
+        if isinstance(source, Video):
+            footage = Footage([source], [])
+        else:
+            footage = _footage_at(source, split, benchmarks)
         for video in footage.videos:
-            found.setdefault(absolute(video.path), replace(video, fps=fps or video.fps))
+            video = replace(video, fps=fps or video.fps)
+            if found.setdefault(absolute(video.path), video) != video and video.is_in_memory:
+                raise FootageError(f"Two videos are called '{video.name}'. Give each its own name.")
         passed_over |= {absolute(file.path): file for file in footage.passed_over}
     unread = [file for path, file in passed_over.items() if path not in found]
     return Footage(_named_apart(list(found.values())), unread)
+
+
+def _listed(sources: Sources) -> list[Path | Video]:
+    if isinstance(sources, str | PathLike | Video):
+        given: list[Any] = [sources]
+    else:
+        given = list(sources)
+        if given and is_picture(given[0]):
+            return [Video.from_frames(given)]
+    listed: list[Path | Video] = []
+    for place, source in enumerate(given):
+        if isinstance(source, str | PathLike):
+            source = Path(source)
+        elif not isinstance(source, Path | Video):
+            source = Video.from_frames(source, f"array{place}")
+        listed.append(source)
+    return listed
 
 
 def videos_under(folder: Path, fps: float | None = None) -> list[Video]:

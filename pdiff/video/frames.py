@@ -11,6 +11,8 @@ from pdiff.errors import FootageError
 if TYPE_CHECKING:
     import numpy as np
 
+    from pdiff.video.source import Video
+
 MAX_SIDE = 8192
 """The longest side of any picture that pdiff reads. 8K video is 7,680 pixels wide."""
 
@@ -53,6 +55,8 @@ class Frame(NamedTuple):
     """The name of the video that it is from. Default: the stream's."""
     size: tuple[int, int] = (0, 0)
     """The width and height of a working frame's source picture."""
+    source: "Video | None" = None
+    """The video that a working frame was read from."""
 
 
 def check_size(name: object, width: int, height: int) -> None:

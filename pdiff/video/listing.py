@@ -122,11 +122,19 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path | list[Path] | 
         elif path not in fragments:
             inside.append(PassedOver(path, _REASONS.get(path.suffix.lower(), "unknown type")))
     footage = [entry for entry in inside if not isinstance(entry, PassedOver)]
+    stems = {e.stem if isinstance(e, Path) else e[0].parent.name for e in footage}
+    inside = [e for e in inside if not (isinstance(e, PassedOver) and _is_side_data(e.path, stems))]
     if len(pictures) > max(1, 2 * len(footage)):
         yield pictures
     else:  # A picture or two for each video is a thumbnail.
         yield from _stills(pictures)
     yield from inside
+
+
+def _is_side_data(path: Path, stems: set[str]) -> bool:
+    """Whether these are arrays for one of the videos, as `gate.depth.npy` is for `gate.mp4`."""
+    starts = (path.name[: end.start()] for end in re.finditer(r"[._-]", path.name))
+    return path.suffix in (".npy", ".npz") and any(start in stems for start in starts)
 
 
 def _stills(pictures: list[Path]) -> Iterator[PassedOver]:

@@ -100,7 +100,7 @@ class FrameReader:
                 )
                 size = source.full_size or frame.size
                 frame = frame._replace(
-                    index=count, time=slot.time, video=self.video.name, size=size
+                    index=count, time=slot.time, video=self.video.name, size=size, source=self.video
                 )
                 if self._show and frame.pixels is not None:
                     self._show(frame, slot.picture)
@@ -135,7 +135,7 @@ class FrameReader:
             what = "is a folder of frames" if self.video.path.is_dir() else "has no timestamps"
             raise FootageError(
                 f"{self.video.path} {what}, and motion depends on the frame rate. "
-                "Give it with --fps."
+                "Give it with --fps, or in Python with fps=."
             )
         if self.preprocessing.resize == "area":
             source.averaged_to = max(self.preprocessing.width, self.preprocessing.height)

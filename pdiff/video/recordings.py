@@ -96,7 +96,7 @@ def time_of_day(start: datetime | None, seconds: float) -> str | None:
 def _camera(video: Video) -> str:
     """What the paths of one camera's pieces share: all but their times or counters."""
     path = absolute(video.path)
-    if path.is_dir():
+    if path.is_dir() or video.is_in_memory:
         return str(path)
     if dated := _dated(path):
         return dated[0]
@@ -141,7 +141,7 @@ def _named_time(path: Path) -> datetime | None:
 
 def _inspect(video: Video) -> _Piece | None:
     """None for a frame folder, and for a file that can't be read, which reading will report."""
-    if video.path.is_dir():
+    if video.path.is_dir() or video.is_in_memory:
         return None
     with suppress(FootageError), Demuxer(video.path, video.fps) as file:
         size = file.stream.cctx.width, file.stream.cctx.height

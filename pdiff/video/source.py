@@ -2,11 +2,11 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pdiff.errors import FootageError
 from pdiff.video.listing import BARE_SUFFIXES, fragments_after, frame_files
@@ -84,7 +84,7 @@ class VideoInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class Video:
-    """A video file or a folder of frames."""
+    """A video file, a folder of frames, or frames in memory."""
 
     name: str
     path: Path
@@ -97,6 +97,23 @@ class Video:
         # A file's name need not be UTF-8, and results must be: a Latin-1 é becomes \xe9.
         raw = self.name.encode(errors="surrogateescape")
         object.__setattr__(self, "name", raw.decode(errors="backslashreplace"))
+
+    @staticmethod
+    def from_frames(
+        frames: Iterable[Any], name: str = "array", fps: float | None = None
+    ) -> "Video":
+        """A video of arrays or tensors: grey or RGB, channels first or last, bytes or in [0, 1]."""
+        from pdiff.video.arrays import ArrayVideo
+
+        return ArrayVideo.of(frames, name, fps)
+
+    @property
+    def is_in_memory(self) -> bool:
+        return False
+
+    def count_frames(self) -> int:
+        """The exact number of frames, from reading them all."""
+        return sum(1 for _ in self.open().read(lambda _: False))
 
     def open(self) -> Source:
         # Imported here because plugins import this module, and listing them needs no decoder.
@@ -147,6 +164,14 @@ class Video:
             for file in [self.path, *fragments_after(self.path)]:
                 digest.update(_sample(file, _BLOCKS_OF_A_VIDEO))
         return digest.hexdigest()[:32]
+
+
+def fingerprint_of(files: Sequence[Path]) -> str:
+    """A digest of files that go with a video, taken as the video's own is."""
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(_sample(file, _BLOCKS_OF_A_VIDEO if len(files) == 1 else _BLOCKS_OF_A_FRAME))
+    return digest.hexdigest()[:32]
 
 
 def stated_frames(videos: Iterable[Video]) -> int | None:

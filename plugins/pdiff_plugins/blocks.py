@@ -65,6 +65,12 @@ def head(channels: int, out_channels: int, kernel: int = 3) -> nn.Sequential:
     return nn.Sequential(group_norm(channels), nn.SiLU(), convolution)
 
 
+def zeroed(layer: nn.Linear | nn.Conv2d) -> nn.Module:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
 def require_halvings(size: Sequence[int], halvings: int, owner: str) -> None:
     if any(side % 2**halvings for side in size):
         raise RecipeError(f"'{owner}' needs sides that divide by {2**halvings}, not {tuple(size)}")

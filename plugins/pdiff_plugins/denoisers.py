@@ -18,6 +18,7 @@ from pdiff_plugins.blocks import (
     regroup,
     require_halvings,
     sinusoids,
+    zeroed,
 )
 
 
@@ -73,12 +74,6 @@ class UNet(pdiff.Denoiser):
         return self.head(hidden)
 
 
-def _zeroed(layer: nn.Linear | nn.Conv2d) -> nn.Module:
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
-
-
 class _Pointwise(nn.Conv2d):
     """A 1×1 convolution as a matrix product, which a CPU needs to build no kernel for."""
 
@@ -113,7 +108,7 @@ class _Block(nn.Module):
         super().__init__()
         self.conv1 = nn.Conv2d(channels, channels, 3, padding=1)
         self.modulation = nn.Linear(embedding, 2 * channels)
-        self.conv2 = _zeroed(_Pointwise(channels, channels))
+        self.conv2 = zeroed(_Pointwise(channels, channels))
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
         scale, shift = self.modulation(embedding)[..., None, None].chunk(2, dim=1)
@@ -153,8 +148,8 @@ class CompactUNet(pdiff.Denoiser):
         coarse_to_fine = list(pairwise(reversed(widths)))
         self.exits = nn.ModuleList(_Pointwise(coarse, fine) for coarse, fine in coarse_to_fine)
         self.up = nn.ModuleList(_Block(fine, embedding) for _, fine in coarse_to_fine)
-        self.head = _zeroed(_Pointwise(widths[0], wiring.channels * fold**2))
-        self.gain = _zeroed(nn.Linear(embedding, 1))
+        self.head = zeroed(_Pointwise(widths[0], wiring.channels * fold**2))
+        self.gain = zeroed(nn.Linear(embedding, 1))
 
     def forward(self, noisy: Tensor, level: Tensor, guidance: Sequence[pdiff.Guidance]) -> Tensor:
         embedding = self.embed(level, self.intake, guidance)
@@ -191,8 +186,8 @@ class MLP(pdiff.Denoiser):
         self.entry = nn.Linear(self.intake.channels * area, width)
         self.modulation = nn.Linear(options.embedding, 2 * width)
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(options.depth))
-        self.head = _zeroed(nn.Linear(width, wiring.channels * area))
-        self.gain = _zeroed(nn.Linear(width, 1))
+        self.head = zeroed(nn.Linear(width, wiring.channels * area))
+        self.gain = zeroed(nn.Linear(width, 1))
 
     def forward(self, noisy: Tensor, level: Tensor, guidance: Sequence[pdiff.Guidance]) -> Tensor:
         scale, shift = self.modulation(self.embed(level, self.intake, guidance)).chunk(2, dim=1)

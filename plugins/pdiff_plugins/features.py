@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 import pdiff
+from pdiff import Frozen, load_weights, read_weights, require_backbone
 from pdiff_plugins.background import PRESENCE
 from pdiff_plugins.memories import PrototypeMemory
-from pdiff_plugins.pretrained import Frozen, load_weights, read_weights, require_backbone
 
 _FRAMES_FOR_PCA = 32
 _BATCHES_TO_REMEMBER, _PATTERNS_TO_CLUSTER = 48, 8000

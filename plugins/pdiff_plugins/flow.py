@@ -12,8 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import pdiff
-from pdiff import blur, shrink
-from pdiff_plugins.pretrained import Frozen, load_weights, read_weights
+from pdiff import Frozen, blur, load_weights, read_weights, shrink
 
 
 class Flow(pdiff.Condition):

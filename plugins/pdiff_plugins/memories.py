@@ -34,7 +34,11 @@ class PatchMemory(pdiff.Memory):
         row, column = self._nearest(places.top, self.rows), self._nearest(places.left, self.columns)
         bank = row * self.columns + column
         keys, values = (f(self.banks).index_select(0, bank)[:, None] for f in (self.k, self.v))
-        read = functional.scaled_dot_product_attention(self.q(to_tokens(features)), keys, values)
+        queries = self.q(to_tokens(features))
+        read = functional.scaled_dot_product_attention(queries, keys, values)
+        if self.is_inspected:
+            likeness = queries.float() @ keys.float().mT / keys.shape[3] ** 0.5
+            self.record("weights", from_tokens(likeness.float().softmax(3), features))
         return pdiff.Recall(from_tokens(read, features))
 
     def _nearest(self, corner: Tensor, cells: int) -> Tensor:
@@ -92,4 +96,6 @@ class PrototypeMemory(pdiff.Memory):
     def forward(self, features: Tensor, places: pdiff.Places) -> pdiff.Recall:
         likeness = features.movedim(1, 3) @ self.prototypes.T
         nearest = (self.prototypes.square().sum(1) - 2 * likeness).argmin(3)
+        if self.is_inspected:
+            self.record("weights", functional.one_hot(nearest, len(self.prototypes)).movedim(3, 1))
         return pdiff.Recall(self.prototypes[nearest].movedim(3, 1))

@@ -91,30 +91,65 @@ class PatchDiffusion(pdiff.Model):
         self, clips: pdiff.Clips, wanted: Collection[str]
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         observed, corners = self._observe(clips, self.score_cropper)
+        reference = self.target.reference(clips, observed)
+        self.record("target", reference[0])
         if not len(corners.clip):
-            return observed, observed, {name: torch.zeros_like(observed[:, 0]) for name in wanted}
+            return reference, reference, {n: torch.zeros_like(reference[:, 0]) for n in wanted}
         guidance = self._guide(clips, corners, wanted)
         shape = (len(clips), *self.target.shape[1:])
         tiling = pdiff.Tiling(corners, self.size, shape)
 
+        steps: list[tuple[float, Tensor, Tensor]] = []
+
         def predict(noisy: Tensor, level: float) -> Tensor:
             """Eq. 12 and 13."""
             levels = noisy.new_full((len(corners.clip),), level)
-            return tiling.merge(self._denoise(tiling.split(noisy), levels, guidance))
+            output = tiling.merge(self._denoise(tiling.split(noisy), levels, guidance))
+            if self.is_inspected:
+                steps.append((level, noisy.clone(), self.schedule.clean(noisy, output, levels[:1])))
+            return output
 
         estimate = self.sampler.sample(predict, observed, clips.random)
         self.sampler.require_shape(estimate, observed.shape)
-        estimate, observed = self.target.comparable(estimate), self.target.comparable(observed)
+        estimate = self.target.comparable(estimate)
+        self.target.require_shape(estimate, reference.shape)
+        if self.is_inspected:
+            self._record_sampling(estimate, steps, corners, tiling)
         maps = {}
         for name, compare in self.error_maps.items():
             if name in wanted:
-                compare.require_shape(error := compare(estimate, observed), shape)
-                maps[name] = tiling.where_covered(error)
+                compare.require_shape(error := compare(estimate, reference), reference[:, 0].shape)
+                maps[name] = self._where_covered(error, tiling)
         for name, given in guidance.items():
             if name in wanted and given.residual is not None:
                 residual = functional.interpolate(given.residual.float(), self.size, mode="area")
                 maps[name] = tiling.merge(residual).square().mean(1)
-        return observed, estimate, maps
+        return reference, estimate, maps
+
+    def _where_covered(self, maps: Tensor, tiling: pdiff.Tiling) -> Tensor:
+        """The maps may be on another grid than the target's."""
+        if maps.shape[1:] == self.target.shape[1:]:
+            return tiling.where_covered(maps)
+        covered = tiling.where_covered(maps.new_ones(len(maps), *self.target.shape[1:]))
+        return maps * functional.interpolate(covered[:, None], maps.shape[1:])[:, 0]
+
+    def _record_sampling(
+        self,
+        estimate: Tensor,
+        steps: list[tuple[float, Tensor, Tensor]],
+        corners: pdiff.Corners,
+        tiling: pdiff.Tiling,
+    ) -> None:
+        # Where there is no patch the denoiser has said nothing, so nothing is shown.
+        unscored = self._where_covered(torch.ones_like(estimate[:, 0]), tiling) == 0
+        self.record("estimate", estimate[0].masked_fill(unscored, torch.nan))
+        self.record("corners", torch.stack(self._in_pixels(corners)[1:], dim=1))
+        if steps:
+            levels, noisy, clean = zip(*steps, strict=True)
+            estimates = torch.cat([self.target.comparable(each) for each in clean])
+            self.record("steps.level", torch.tensor(levels))
+            self.record("steps.input", torch.cat(noisy))
+            self.record("steps.estimate", estimates.masked_fill(unscored, torch.nan))
 
     def _observe(self, clips: pdiff.Clips, cropper: pdiff.Cropper) -> tuple[Tensor, pdiff.Corners]:
         observed = self.target.observe(clips)
@@ -126,15 +161,18 @@ class PatchDiffusion(pdiff.Model):
     def _guide(
         self, clips: pdiff.Clips, corners: pdiff.Corners, scored: Collection[str] = ()
     ) -> dict[str, pdiff.Guidance]:
-        # Rounded up, so that a condition on the same grid finds the same cell again.
-        _, rows, columns = self.target.shape
-        top = (corners.top * self.setup.height + rows - 1) // rows
-        left = (corners.left * self.setup.width + columns - 1) // columns
-        in_pixels = pdiff.Corners(corners.clip, top, left)
+        in_pixels = self._in_pixels(corners)
         return {
             name: condition.guide(clips, in_pixels, scored=name in scored)
             for name, condition in self.conditions.items()
         }
+
+    def _in_pixels(self, corners: pdiff.Corners) -> pdiff.Corners:
+        # Rounded up, so that a condition on the same grid finds the same cell again.
+        _, rows, columns = self.target.shape
+        top = (corners.top * self.setup.height + rows - 1) // rows
+        left = (corners.left * self.setup.width + columns - 1) // columns
+        return pdiff.Corners(corners.clip, top, left)
 
     def _denoise(self, noisy: Tensor, level: Tensor, guidance: dict[str, pdiff.Guidance]) -> Tensor:
         output = self.denoiser(noisy, level, tuple(guidance.values()))

@@ -39,7 +39,9 @@ class PrototypeMemory(pdiff.Memory):
             queries = functional.normalize(features.float().movedim(1, -1), dim=-1)
             items = functional.normalize(self.items)
             similarity = queries @ items.T
-            read = similarity.softmax(-1) @ items
+            weights = similarity.softmax(-1)
+            read = weights @ items
+        self.record("weights", weights.movedim(-1, 1))
         squared = (2 - 2 * similarity.topk(2).values).clamp(min=1e-8)
         nearest, second = squared.sqrt().unbind(-1)
         hinge = (nearest - second + self.options.margin).relu()
@@ -251,6 +253,9 @@ class TSMemCVAE(pdiff.Model):
 
     def errors(self, clips: pdiff.Clips, wanted: Collection[str]) -> dict[str, Tensor]:
         out = self._run(clips)
+        self.record("target", out.target[0])
+        self.record("estimate", out.predicted[0])
+        self.record("reconstruction", out.rebuilt[0])
         maps = {
             "error": (out.predicted - out.target).square().mean(1),
             "reconstruction": (out.rebuilt - out.original).square().mean(1),

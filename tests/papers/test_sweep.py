@@ -10,7 +10,10 @@ import pdiff
 from commands import run_pdiff
 from papers.helpers import texture
 from pdiff.files import write_json, write_text
+from pdiff.inference.calibration import open_recalibrated
+from pdiff.inference.runtime import Runtime
 from pdiff.results import Event, write_events
+from pdiff.sweeps import run, worker
 from pdiff.sweeps.plan import (
     Benchmark,
     benchmarks_for,
@@ -20,7 +23,7 @@ from pdiff.sweeps.plan import (
     shipped_sweeps,
 )
 from pdiff.sweeps.table import tabulate
-from pdiff.sweeps.worker import open_as
+from pdiff_plugins.fusion import WeightedSum
 from videos import write_video
 
 
@@ -110,11 +113,58 @@ def test_another_pooling_is_scaled_as_if_it_had_been_trained_so(footage, tmp_pat
             ("mean", scaled | {"score.terms.main.window": None}),
         ]
     )
-    opened = open_as(
-        tmp_path / "mean/recipe.yaml", tmp_path / "window", footage / "train", None, None
-    )
+    normal = pdiff.find_videos(footage / "train", split="train")
+    opened = open_recalibrated(tmp_path / "window", mean.recipe, normal)
     assert scales(opened) == pytest.approx(scales(mean), rel=1e-4)
     assert scales(opened) != pytest.approx(scales(window), rel=1e-4)
+
+
+def sweep_in_this_process(text, footage, monkeypatch):
+    """Its cells, and how many clips the networks were run on after training."""
+    clips, errors, train = [], Runtime.errors, worker.train
+    monkeypatch.setattr(Runtime, "errors", lambda *a: clips.extend(a[2]) or errors(*a))
+    monkeypatch.setattr(worker, "train", lambda *a, **k: (train(*a, **k), clips.clear()))
+    monkeypatch.setattr(Runtime, "limit_kernel_caches", lambda _: None)
+    monkeypatch.setattr(run, "_launch", lambda job, _: worker.work(job))
+    cells = cells_of(text, footage)
+    run.run_cells(cells, jobs=1, device=None, plugins=[])
+    return cells, len(clips)
+
+
+def test_views_that_differ_in_pooling_share_a_pass_and_score_as_they_would_alone(
+    footage, tmp_path, monkeypatch
+):
+    text = """
+    size: tiny
+    rows: {a: ts-memcvae}
+    views: {mean: {window: null}, small: {window: 4}, large: {window: 16}}
+    """
+    cells, clips = sweep_in_this_process(text, footage, monkeypatch)
+    assert clips == 26 + 26  # Once to measure the new scales, and once to score.
+    normal, test = (pdiff.find_videos(footage / part, split=part) for part in ("train", "test"))
+    tables = set()
+    for cell in cells:
+        alone = open_recalibrated(cell.folder / "model", cell.scored, normal)
+        pdiff.score_and_report(alone, test, tmp_path, report=False)
+        for name in ("scores.csv", "regions.csv"):
+            assert (cell.results / name).read_text() == (tmp_path / name).read_text()
+        tables.add((tmp_path / "scores.csv").read_text())
+    assert len(tables) == 3
+    assert len({(cell.results / "done.json").read_text() for cell in cells}) == 1
+
+
+@pytest.mark.parametrize("broken", [4, 8])
+def test_a_view_that_fails_takes_no_other_with_it(broken, footage, monkeypatch):
+    pool = WeightedSum.pool
+
+    def failing(self, *arguments):
+        return 1 / 0 if self.settings["main"].window == broken else pool(self, *arguments)
+
+    monkeypatch.setattr(WeightedSum, "pool", failing)
+    views = "views: {a: {window: 4}, b: {window: 8}, c: {window: 12}}"
+    text = f"size: tiny\nseeds: [{broken}]\nrows: {{a: frame-difference}}\n{views}"
+    cells, _ = sweep_in_this_process(text, footage, monkeypatch)
+    assert [run.is_done(cell) for cell in cells] == [broken != 4, broken != 8, True]
 
 
 SWEEP = """

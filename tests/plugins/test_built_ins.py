@@ -9,6 +9,8 @@ import safetensors.torch
 
 import pdiff
 import pdiff_plugins
+from networks import TINY_AUTOENCODER, TINY_UNET
+from pdiff.cli.api_reference import api_reference
 from pdiff.cli.reference import DISTRIBUTION, reference
 from pdiff.core.registry import registry
 from pdiff.recipes import shipped_recipes
@@ -26,6 +28,11 @@ SMALL = {
     "unet": {"widths": [8, 16], "attention": [1]},
     "timm": {"backbone": "resnet10t", "pretrained": False},
     "features": {"source": "example"},
+    "side-data": {"path": "{stem}.npy"},
+    "transformer": {"width": 16, "depth": 1, "heads": 2},
+    "diffusers-unet": TINY_UNET,
+    "autoencoder": TINY_AUTOENCODER,
+    "latent": {"source": {"type": "autoencoder", **TINY_AUTOENCODER}},
     "clip": {"folder": "clips"},
     "snapshot": {"folder": "snapshots"},
     "mqtt": {"url": "mqtt://127.0.0.1"},
@@ -83,6 +90,12 @@ def test_every_component_option_and_recipe_is_described(cli):
 def test_the_reference_is_current():
     page = Path(__file__).parents[2] / "docs/reference.md"
     assert page.read_text(encoding="utf-8") == reference(), "Run `make reference`."
+
+
+def test_the_api_reference_is_current_and_has_every_public_name():
+    page = (Path(__file__).parents[2] / "docs/api.md").read_text(encoding="utf-8")
+    assert page == api_reference(), "Run `make reference`."
+    assert [name for name in pdiff.__all__ if f"### pdiff.{name}\n" not in page] == []
 
 
 def names_used(package):

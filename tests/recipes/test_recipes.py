@@ -216,7 +216,10 @@ def test_copy_never_overwrites_unasked(cli, write, tmp_path):
 
 
 def test_validate_builds_the_parts(cli):
-    assert cli("recipes", "validate", "ma-pdm") == "ma-pdm is valid: 15,522,054 parameters\n"
+    assert (
+        cli("recipes", "validate", "ma-pdm", "--quick")
+        == "ma-pdm is valid: 15,522,054 parameters\n"
+    )
     with pytest.raises(RecipeError, match=r"models\.main: a patch of 512 is larger"):
         cli("recipes", "validate", "ma-pdm", "--set", "models.main.patch=512")
 

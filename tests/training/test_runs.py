@@ -177,7 +177,10 @@ def test_bad_footage_is_named_and_the_folder_stays_free(fault, normal_footage, t
 def test_a_long_run_says_so_before_its_cache_is_filled(
     slow_signal, normal_footage, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(cache, "_fill", crash)
+    fill = cache._fill
+    monkeypatch.setattr(
+        cache, "_fill", lambda s, *rest: (crash if s.name == "slow" else fill)(s, *rest)
+    )
     with pytest.raises(Crash):
         train(normal_footage, tmp_path / "model", SLOW | {"train.steps": 10**10})
     warning = r"Warning: Training will take about [\d,.]+ days, after .* to fill its cache"

@@ -70,7 +70,8 @@ def test_a_run_killed_at_several_moments_ends_as_an_unbroken_one(training, unbro
     assert "Resuming from step 7" in done.stderr
     assert result(tmp_path) == result(unbroken)
     left = {path.name for path in tmp_path.iterdir()} - {".lock"}
-    assert left == {"log.jsonl", "model.json", "recipe.yaml", "weights.safetensors"}
+    model = {"README.md", "model.json", "recipe.yaml", "weights.safetensors"}
+    assert left == {*model, "log.jsonl", "optimiser.safetensors"}
 
 
 def test_signals_save_before_exiting(training, unbroken, tmp_path):

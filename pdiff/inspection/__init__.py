@@ -1,0 +1,1 @@
+"""`pdiff inspect`: all that a model made of one frame."""
