@@ -101,6 +101,19 @@ def test_two_launchers_fill_the_cache_once_and_one_writes(normal_footage, tmp_pa
     assert len(list(tmp_path.glob("model/trackers/events*"))) == 1
 
 
+def test_two_ranks_extend_a_run_and_validate_it(normal_footage, incident_video, tmp_path):
+    data, out, labels = normal_footage / "day0.mp4", tmp_path / "model", tmp_path / "labels.csv"
+    labels.write_text("video,first_frame,last_frame\nincident,40,59\n")
+    pdiff.train("fast", data, out, size="tiny")
+    arguments = ["--data", data, "--out", out, "--resume", "--set", "train.steps=8"]
+    arguments += ["--validate", incident_video, "--labels", labels, "--validate-every", 6]
+    launch("-m", "pdiff", "train", "fast", "--size", "tiny", *arguments)
+    aucs = {line["step"]: line.get("validation/micro_auc") for line in pdiff.read_log(out)}
+    scores = {"incident": pdiff.Detector.load(out).score(incident_video).score}
+    assert list(aucs) == [1, 4, 6, 8]
+    assert aucs[8] == pytest.approx(pdiff.micro_auc(scores, labels), abs=1e-3)
+
+
 def test_machines_that_do_not_share_the_output_folder_are_told_so(normal_footage, tmp_path):
     (tmp_path / "elsewhere").mkdir()
     both = launch_twice([tmp_path, tmp_path / "elsewhere"], "--data", normal_footage, ok=False)

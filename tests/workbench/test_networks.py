@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import pdiff
@@ -117,6 +118,15 @@ def test_latents_are_judged_in_pixels_and_the_model_needs_no_file_afterwards(
     assert arrays["main.steps.input"].shape == (5, 4, 16, 16)
     error = np.square(arrays["main.estimate"] - arrays["frames"][-1] / 255).mean(0)
     np.testing.assert_allclose(arrays["main.errors.error"], error, atol=1e-5)
+
+    # The frozen weights come from the model, both to fine-tune it and to extend that run.
+    recipe, out = tmp_path / "model/recipe.yaml", tmp_path / "tuned"
+    pdiff.train(recipe, video, out, overrides=["train.steps=1"], init=tmp_path / "model")
+    tuned = pdiff.train(recipe, video, out, overrides=["train.steps=2"], resume=True)
+    (own,) = tuned.ensemble.parts(pdiff.Extractor)
+    torch.testing.assert_close(own.state_dict(), extractor.state_dict())
+    kept = safetensors.torch.load_file(out / "optimiser.safetensors")
+    assert not [name for name in kept if "autoencoder.network" in name]
 
 
 @pytest.mark.parametrize("compare", ["decoded", "latents"])

@@ -10,6 +10,7 @@ from PIL import Image
 
 import pdiff
 from pdiff.core.registry import Choice
+from pdiff.sweeps.plan import Benchmark, load_sweep, plan
 from videos import write_frames, write_video
 
 COUNT, HEIGHT, WIDTH, SIDE = 30, 64, 128, 16
@@ -230,3 +231,41 @@ def test_a_run_does_not_go_on_with_other_side_data(footage):
     np.save(footage / "yard.mask.npy", masks())
     with pytest.raises(pdiff.TrainingError, match="the side data of yard has changed"):
         train(footage, ["train.steps=4"], resume=True)
+
+
+def test_a_sweep_shows_no_result_from_other_side_data(footage):
+    home = footage.parent
+    (home / "sweep.yaml").write_text("rows: {a: recipe.yaml}")
+    (home / "labels.csv").write_text("video,first_frame,last_frame\nyard,20,29\n")
+    data = Benchmark("b", footage / "gate.mp4", footage / "yard.mp4", home / "labels.csv", None)
+    places = []
+    for changed in (None, "yard", "gate"):
+        if changed:
+            np.save(footage / f"{changed}.mask.npy", masks(7))
+        (cell,) = plan(*load_sweep(str(home / "sweep.yaml")), [data], home / "out", ())
+        places.append((cell.folder, cell.results))
+    assert places[0][0] == places[1][0] != places[2][0] and places[0][1] != places[1][1]
+
+
+def test_flow_goes_on_across_the_pieces_of_a_recording(tmp_path):
+    (tmp_path / "recipe.yaml").write_text(RECIPE)
+    for name, frames in (("gate_2024-05-01_13-05-00", 60), ("gate_2024-05-01_13-05-02", 60)):
+        write_video(tmp_path / f"normal/{name}.mp4", [masks()[0]] * frames, fps=30)
+        np.save(tmp_path / f"normal/{name}.flow.npy", np.ones((frames - 1, 8, 16, 2)) * [1, 0])
+    flow = {"path": "{stem}.flow.npy", "kind": "flow"}
+    detector = train(
+        tmp_path / "normal", {"models.main.target": flow, "models.main.conditions.mask": None}
+    )
+    (extractor,) = detector.ensemble.parts(pdiff.Extractor)
+    prepare, seen = extractor.prepare, {}
+
+    def spying(window):
+        values = prepare(window)
+        for run, own in zip(window.origins, values, strict=True):
+            seen[run[0].name != run[1].name, run[1].frame] = float(own[0].mean())
+        return values
+
+    extractor.prepare = spying
+    videos = pdiff.find_videos(tmp_path / "normal", split="test")
+    assert pdiff.score_and_report(detector, videos, tmp_path / "out", report=False).ok
+    assert seen[True, 0] == pytest.approx(seen[False, 30], rel=1e-3) and seen[True, 0] > 1
