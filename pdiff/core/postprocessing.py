@@ -21,6 +21,8 @@ class Errors:
     cameras: Tensor
     times: np.ndarray
     """In seconds."""
+    elapsed: Tensor
+    """(B, history): the working periods between the frames of each clip, oldest first."""
 
     def __len__(self) -> int:
         return len(self.times)
@@ -28,13 +30,13 @@ class Errors:
     def __getitem__(self, rows: slice) -> "Errors":
         maps = {name: values[rows] for name, values in self.maps.items()}
         scalars = {name: values[rows] for name, values in self.scalars.items()}
-        return Errors(maps, scalars, self.cameras[rows], self.times[rows])
+        return Errors(maps, scalars, self.cameras[rows], self.times[rows], self.elapsed[rows])
 
     def with_values(
         self, maps: dict[str, Tensor], scalars: dict[str, Tensor] | None = None
     ) -> "Errors":
         """Other maps and scalars for the same frames."""
-        return Errors(maps, scalars or {}, self.cameras, self.times)
+        return Errors(maps, scalars or {}, self.cameras, self.times, self.elapsed)
 
     @staticmethod
     def cat(parts: Sequence["Errors"]) -> "Errors":
@@ -43,6 +45,7 @@ class Errors:
             {name: torch.cat([part.scalars[name] for part in parts]) for name in parts[0].scalars},
             torch.cat([part.cameras for part in parts]),
             np.concatenate([part.times for part in parts]),
+            torch.cat([part.elapsed for part in parts]),
         )
 
 

@@ -103,7 +103,9 @@ class Runtime:
         wanted = self.ensemble.postprocessor.wanted
         maps = {name: found[name] for name in wanted if found[name].ndim == 3}
         scalars = {name: found[name] for name in wanted if found[name].ndim == 1}
-        return Errors(maps, scalars, buffer.take(buffer.cameras, ends - 1), buffer.times[ends])
+        cameras = buffer.take(buffer.cameras, ends - 1)
+        elapsed = buffer.take(buffer.elapsed, ends[:, None] + np.arange(1 - history, 1))
+        return Errors(maps, scalars, cameras, buffer.times[ends], elapsed)
 
     def pool_errors(self, errors: Errors | None, watched: Sequence[Tensor | None]) -> Errors | None:
         if errors is None:

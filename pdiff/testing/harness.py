@@ -355,7 +355,8 @@ class PostProcessorHarness(Harness):
 
     def _errors(self, part: PostProcessor, clips: Clips) -> Errors:
         error = clips.frames(slice(-2, None)).diff(dim=1)[:, 0].square().mean(1)
-        return Errors(dict.fromkeys(part.wanted, error), {}, clips.cameras, clips.times)
+        elapsed = error.new_ones(len(clips), clips.history)
+        return Errors(dict.fromkeys(part.wanted, error), {}, clips.cameras, clips.times, elapsed)
 
     def _check_masking(self, part: PostProcessor, errors: Errors, others: Errors) -> None:
         nowhere = torch.zeros(1, 1, part.setup.height, part.setup.width).to(errors.cameras.device)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,6 +14,8 @@ import pdiff
 from pdiff_plugins.fusion import WeightedSum, median_of_three
 
 _NOMINAL_FPS = 10
+_SLOW, _STEPS_THAT_MATTER = 1.7, 3
+"""Frames are slow if one of the last few steps took so many working periods."""
 _FOLLOW = 13
 """The side, in cells of 8 pixels, of the square within which smoothing follows a moving thing."""
 _SECONDS_A_PEAK_SPARED, _MOST_PEAKS_SPARED = 120, 5
@@ -30,6 +32,9 @@ class PositiveSum(WeightedSum):
     class Options(WeightedSum.Options):
         least_threshold: PositiveFloat = 1
         """The threshold of a camera whose normal scores never rise above zero."""
+        slow_discount: dict[str, NonNegativeFloat] = {}
+        """For terms that compare frames. While those come at about half the working rate or less,
+        each is divided by the periods between them, to this power."""
 
     @classmethod
     def check_options(cls, options: Any, models: Collection[str]) -> None:
@@ -66,11 +71,15 @@ class PositiveSum(WeightedSum):
         return pooled.with_values(maps, {name: cells.amax((1, 2)) for name, cells in maps.items()})
 
     def scale(self, pooled: pdiff.Errors, state: Any) -> pdiff.Errors:
+        periods = pooled.elapsed[:, -_STEPS_THAT_MATTER:].amax(1)[:, None, None]
+        periods = periods.where(periods > _SLOW, 1)
         centres = self.centres[pooled.cameras, :, None, None]
         spreads = self.spreads[pooled.cameras, :, None, None]
         terms = []
         for index, (name, term) in enumerate(self.settings.items()):
             scaled = (term.transformed(pooled.maps[name]) - centres[:, index]) / spreads[:, index]
+            if power := self.options.slow_discount.get(name):
+                scaled /= periods**power
             terms.append(term.weight * (scaled - (term.onset or 0)))
         return pooled.with_values({"terms": torch.stack(terms, dim=1)})
 

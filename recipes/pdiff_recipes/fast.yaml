@@ -95,6 +95,7 @@ score:
       least_spread: 0.2
       onset: 1
       weight: 2
+  slow_discount: {pixels: 4, motion: 1.5} # a camera that slows down makes both less sure
   despike: true
   knee: 1
   map_smoothing: 1.5

@@ -60,6 +60,15 @@ class TestOneCamera:
         assert scores.events == []
         assert_quiet(scores, detector.threshold)
 
+    @pytest.mark.parametrize("step", [2, 3, 10])
+    def test_a_camera_that_slows_down_raises_nothing(self, detector, step):
+        assert detector.score(street(20, 3)[::step], fps=10 / step).events == []
+
+    @pytest.mark.parametrize("name", ["too fast", "unfamiliar look", "stops and stays"])
+    def test_at_half_the_rate_it_still_catches(self, detector, name):
+        (event,) = detector.score(street(SECONDS, 2, ANOMALIES[name])[::2], fps=5).events
+        assert START - 1 <= event.start <= START + 2
+
     def test_false_alarms_on_new_footage_stay_within_the_promise(self, detector, tmp_path):
         scores = score(detector, tmp_path, street(300, 4))
         assert len(scores.events) * 3600 / 300 <= detector.metadata.calibration.alarms_per_hour
