@@ -35,8 +35,16 @@ _SPECK = 2.5
 """In the background's pixels: the largest area whose staying counts for nothing."""
 _UNWINDING = 4
 """The seconds of stillness that a second of movement undoes."""
-_MOVING_SHARE = 0.3
-"""A thing is on the move while more than this much of it changes."""
+_MOVES, _SWAYS = 0.8, 0.25
+"""In tolerances: how much a pixel changes if what it shows moves, or only sways."""
+_MOVING_SHARE, _SWAY_SHARE = 0.3, 0.1
+"""A place moves, or sways, while more than this much of the things round it does."""
+_SWAY_DELAY = 0.8
+"""The share of its time that isn't counted while it sways. Not all, since noise looks the same."""
+_SAME_SCENE = 0.7
+"""The share of the picture that must match the older layer for it to be trusted."""
+_STIRRING, _STIRRING_SHARE = 5, 0.15
+"""A thing stirs for so many seconds after this share of it has shifted."""
 _FOLLOWING = 0.5
 """The seconds by which the background lags the light. Only quicker change can be a thing."""
 _DWELL_RAMPS = ((0.3, 1.3), (15, 45))
@@ -92,7 +100,7 @@ class _Subtractor:
     """One stream's background, in two layers. A pixel that matches either is background.
 
     The recent layer starts as the stream's first frame, so what was already there raises nothing.
-    The older one starts as the training footage's background, so neither does its leaving.
+    The older one has the training footage's background behind that, so neither does its leaving.
     """
 
     def __init__(
@@ -110,8 +118,11 @@ class _Subtractor:
         """Things and their rims, behind which the background can't be seen."""
         self._busy = np.zeros(first.shape[1:], np.float32)
         """The share of the last few seconds in which each pixel changed."""
+        self._uncovered = np.zeros_like(self._busy)
+        """1 where the older layer has just come out from behind the recent one. It then fades."""
         self._still_seconds = np.zeros_like(self._busy)
         self._covered_seconds = np.zeros_like(self._busy)
+        self._clear_ghosts(first)
 
     def push(self, picture: np.ndarray, time: float) -> np.ndarray:
         """The extractor's channels for the next picture, (C, h, w) from `_log_colours`."""
@@ -126,19 +137,32 @@ class _Subtractor:
         # What has been lying there is still a thing while a passer-by confuses its outline.
         things |= (compared.excess > 1) & (self._still_seconds > 2)
 
-        moved = _length(picture - self._lately) > 0.8 * compared.tolerance
+        change = _length(picture - self._lately) / compared.tolerance
+        moved = change > _MOVES
         self._lately += (picture - self._lately) * self._rate(0.2)
         # What matches the recent layer hasn't arrived, even where the older one is being used.
-        self._time_stillness(things & (distances[0] > compared.tolerance), moved)
+        has_arrived = things & (distances[0] > compared.tolerance)
+        self._time_stillness(has_arrived, moved, change > _SWAYS)
         self._covered_seconds = self._timed(self._covered_seconds, things, 1)
         self._held = cv2.dilate(things.view(np.uint8), _NEIGHBOURS).view(bool)
 
         # Whatever differs but is no thing is light, or the ground where something has left.
         rates = np.where(distances < compared.tolerance, self._rate(_FOLLOWING), self._rate(60))
         rates[0][~moved] = self._rate(_FOLLOWING)
-        self._layers += differences * (rates * ~things)[:, None]
+        rates[0][has_arrived] = rates[1][things] = 0
+        self._layers += differences * rates[:, None]
         self._settle(picture, compared.background)
         return self._describe(picture, compared, things)
+
+    def _clear_ghosts(self, first: np.ndarray) -> None:
+        """Drop from the older layer what has gone, such as someone who sat through training."""
+        difference = self._without_light(first - self._layers[1])
+        distance = _length(difference)
+        if (distance < self._tolerance).mean() > _SAME_SCENE:
+            older = first - difference
+            things = _things(first, self._against(older, distance), self._held)
+            is_hidden = cv2.dilate(things.view(np.uint8), _NEIGHBOURS).view(bool)
+            self._layers[1] = np.where(is_hidden, older, first)
 
     def _note_changes(self, picture: np.ndarray) -> None:
         """Start afresh if most of the picture changes at once, as when a light is switched on."""
@@ -163,28 +187,47 @@ class _Subtractor:
         return difference - _local_mean(difference, is_background)
 
     def _compare(self, distances: np.ndarray) -> _Comparison:
-        recent, older = distances
+        recent, older = distances[0], distances[1]
         use_older = cv2.blur(older, (3, 3)) < cv2.blur(recent, (3, 3))
-        if (older < self._tolerance).mean() > 0.7:
+        if (older < self._tolerance).mean() > _SAME_SCENE:
             # What keeps moving is no part of the scene, even if it was in the first frame.
-            use_older |= self._busy > 0.4
+            use_older |= (self._busy > 0.4) | self._stirring(recent, older)
         background = np.where(use_older, self._layers[1], self._layers[0])
-        tolerance = self._tolerance + _TREMBLE * _edges(background)
-        excess = np.where(use_older, older, recent) / tolerance
-        return _Comparison(background, tolerance, excess)
+        distance = np.where(use_older, older, recent)
+        return self._against(background, distance)
 
-    def _time_stillness(self, things: np.ndarray, moved: np.ndarray) -> None:
+    def _against(self, background: np.ndarray, distance: np.ndarray) -> _Comparison:
+        tolerance = self._tolerance + _TREMBLE * _edges(background)
+        return _Comparison(background, tolerance, distance / tolerance)
+
+    def _stirring(self, recent: np.ndarray, older: np.ndarray) -> np.ndarray:
+        """The whole of each thing that has lately uncovered some of the ground beside it.
+
+        That tells someone who stands there from a parked van, which passers-by only hide.
+        """
+        shows_ground = (older < self._tolerance) & (recent > 2 * self._tolerance)
+        self._uncovered = np.maximum(self._uncovered - self._step / _STIRRING, shows_ground)
+        if not self._uncovered.any():
+            return shows_ground
+        differs = older > self._tolerance
+        count, regions = _regions(differs)
+        is_beside = differs & (cv2.dilate(self._uncovered, _NEIGHBOURS) > 0)
+        areas = np.bincount(regions[differs], minlength=count)
+        is_stirring = np.bincount(regions[is_beside], minlength=count) > _STIRRING_SHARE * areas
+        return cv2.dilate(is_stirring[regions].view(np.uint8), _NEIGHBOURS).view(bool)
+
+    def _time_stillness(self, things: np.ndarray, moved: np.ndarray, sways: np.ndarray) -> None:
         """Movement winds the timer back, so a passer-by hardly affects what has long been still."""
-        # Nor does it start in a thing that is on the move, which may trail some stale background.
-        count, regions = _regions(things)
-        areas = np.bincount(regions[things], minlength=count)
-        is_moving = (np.bincount(regions[moved & things], minlength=count) > _MOVING_SHARE * areas)[
-            regions
-        ]
-        unwound = _UNWINDING * self._step * moved
-        unwound += self._step * (is_moving & (self._still_seconds < 1))
+        present, moving, swaying = (
+            cv2.blur((things & mask).astype(np.float32), (5, 5)) for mask in (True, moved, sways)
+        )
+        # It doesn't start beside movement, and starts slowly in someone who only pauses.
+        held_back = np.where(
+            moving > _MOVING_SHARE * present, 1, _SWAY_DELAY * (swaying > _SWAY_SHARE * present)
+        )
+        unwound = self._step * (_UNWINDING * moved + held_back * (self._still_seconds < 1))
         seconds = self._timed(self._still_seconds, things, 0.3) - unwound
-        self._still_seconds = np.maximum(seconds, 0)
+        self._still_seconds = np.maximum(seconds, 0, dtype=np.float32)
 
     def _settle(self, picture: np.ndarray, background: np.ndarray) -> None:
         """Take in what has stayed long enough, and remember the ground beneath it."""
