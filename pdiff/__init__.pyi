@@ -1,3 +1,6 @@
+from .accepting import accept as accept
+from .accepting import accepted as accepted
+from .accepting import undo_accept as undo_accept
 from .console import show_messages as show_messages
 from .core.clips import Clips as Clips
 from .core.clips import Random as Random

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from pdiff.cli import bench, data, inspect, plugins, recipes, score, train, watch
+from pdiff.cli import accept, bench, data, inspect, plugins, recipes, score, train, watch
 from pdiff.console import guard_output, printable, show_messages
 from pdiff.errors import PdiffError
 
@@ -24,6 +24,7 @@ app.command("eval")(score.evaluate)
 app.command()(inspect.inspect)
 app.command()(watch.watch)
 app.command()(train.calibrate)
+app.command()(accept.accept)
 app.command()(train.export)
 app.command()(bench.sweep)
 app.command()(bench.bench)

@@ -332,6 +332,10 @@ class Model(Part):
     def errors(self, clips: Clips, wanted: Collection[str]) -> dict[str, Tensor]:
         """At least the wanted errors: maps (B, h, w) that span the frame, or scalars (B,)."""
 
+    def observed(self, clips: Clips) -> Tensor | None:
+        """(B, K, h, w): what the errors are about, such as flow. It tells incidents apart."""
+        return None
+
     def pictures(self, clips: Clips) -> dict[str, Tensor]:
         """Images (B, K, h, w) that show a tracker how training is going."""
         errors = self.errors(clips, self.maps)

@@ -1,7 +1,7 @@
 """The PostProcessor interface: from the models' errors to an anomaly map and a score."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pdiff.core.signals import Part, Setup
+from pdiff.errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,25 @@ class PostProcessor(Part):
     def levels(self, normal: NormalScores, margin: float) -> tuple[float, float]:
         """The usual score, and the threshold. `margin` is the recipe's `calibration.margin`."""
         return normal.median, normal.median + (normal.peaks[0] - normal.median) * (1 + margin)
+
+    @property
+    def reads_observations(self) -> bool:
+        """Whether `pool` is also given what each model observed, as the map `MODEL.observed`."""
+        return False
+
+    def remember(self, key: int, footage: Iterable[tuple[Errors, Tensor | None]]) -> int:
+        """Take the like of this as normal from now on, and give how many patterns were kept.
+
+        Each batch was pooled with the models' observations. It comes with a mask like `watched`
+        of the places that are meant, or with None for all.
+        """
+        raise ModelError(
+            f"This model's post-processor, '{self.name}', has no memory to accept things into. "
+            "Those of the recipes fast and accurate have."
+        )
+
+    def forget(self, key: int) -> None:
+        """Undo `remember`."""
 
     def adopt(self, earlier: "PostProcessor", changed_models: Collection[str]) -> bool:
         """Copy the statistics that survive a change of recipe. Say if the threshold does too."""

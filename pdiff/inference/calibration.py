@@ -22,7 +22,6 @@ from pdiff.inference.runtime import Runtime
 from pdiff.inference.stream import Measured, Stream
 from pdiff.labels.annotations import runs_of
 from pdiff.model.io import (
-    RELEASE,
     Baseline,
     Calibration,
     CameraCalibration,
@@ -57,6 +56,8 @@ class CalibrationClip(NamedTuple):
     """About how many it has, for the progress bar."""
     unseen: bool
     """Whether training never saw it. Only such footage can bound the false-alarm rate."""
+    follows: bool = False
+    """Whether it carries straight on from the clip before, and so takes over its stream."""
 
 
 def calibrate(
@@ -149,9 +150,13 @@ def fit_calibration(
     ratio = None if keep_outliers else runtime.ensemble.recipe.calibration.outlier_ratio
     thresholds = _Thresholds(runtime, earlier, ratio)
     with progress("Calibrating", sum(clip.frames for clip in clips)) as advance:
+        stream = None
 
         def measure(clip: CalibrationClip) -> Iterator[Measured]:
-            for measured in Stream(runtime, Calibration(), clip.video).measure(clip.read()):
+            nonlocal stream
+            if stream is None or not clip.follows:
+                stream = Stream(runtime, Calibration(), clip.video)
+            for measured in stream.measure(clip.read()):
                 advance(len(measured.steps))
                 yield measured
 
@@ -309,6 +314,7 @@ class _Thresholds:
         ensemble = runtime.ensemble
         self._postprocessor, self._ratio = ensemble.postprocessor, ratio
         self._margin = ensemble.recipe.calibration.margin
+        self._release_share = ensemble.recipe.calibration.release
         self._baselines: list[Baseline | None] = [None] * ensemble.setup.cameras
         if earlier and earlier.cameras:
             self._baselines = [camera.baseline for camera in earlier.cameras]
@@ -343,9 +349,9 @@ class _Thresholds:
             unseen = [part for part in own if part.clip.unseen]
             if own_seconds := sum(part.seconds for part in unseen):
                 if alarms_per_hour is not None:
-                    threshold = _lowered(threshold, usual, unseen, baseline, alarms_per_hour)
+                    threshold = self._lowered(threshold, usual, unseen, baseline, alarms_per_hour)
                 # What was left out still counts here, since it may have been normal after all.
-                rates.append(upper_rate(_count_events(unseen, threshold, usual), own_seconds))
+                rates.append(upper_rate(self._count_events(unseen, threshold, usual), own_seconds))
                 seconds += own_seconds
             cameras.append(
                 CameraCalibration(
@@ -357,7 +363,7 @@ class _Thresholds:
         top = max(filter(None, cameras), key=lambda camera: camera.threshold)
         return Calibration(
             threshold=top.threshold,
-            release=_release(top.threshold, top.usual),
+            release=self._release(top.threshold, top.usual),
             highest=top.highest,
             unseen_seconds=round(seconds, 3),
             alarms_per_hour=max(rates, default=None),
@@ -389,7 +395,7 @@ class _Thresholds:
         for rank in reversed(range(len(whole.peaks))):
             highest = whole.peaks[rank]
             usual, threshold = self._levels(whole._replace(peaks=whole.peaks[rank:]))
-            alarms = _alarms(series, threshold, max(highest, _release(threshold, usual)))
+            alarms = _alarms(series, threshold, max(highest, self._release(threshold, usual)))
             if not 0 < len(alarms) <= most or (baseline and baseline.peaks[0] > highest):
                 continue
             rest = _summarise(_without(series, alarms))
@@ -399,6 +405,40 @@ class _Thresholds:
             if is_most and is_highest and all(span.peak >= least for span in alarms):
                 return alarms
         return []
+
+    def _release(self, threshold: float, usual: float) -> float:
+        return usual + self._release_share * (threshold - usual)
+
+    def _lowered(
+        self,
+        threshold: float,
+        usual: float,
+        unseen: Sequence[_Series],
+        baseline: Baseline,
+        wanted: float,
+    ) -> float:
+        """The lowest threshold at which both the new footage and the baseline keep to a rate."""
+        seconds = sum(own.seconds for own in unseen)
+        allowed = int(min(wanted * baseline.seconds / 3600, len(baseline.peaks) - 1))
+        lowest = max(baseline.peaks[allowed], usual)
+        scores = np.pad(_end_to_end(unseen), 1, constant_values=-np.inf)
+        is_top = (scores[1:-1] >= scores[:-2]) & (scores[1:-1] >= scores[2:])
+        tops = np.unique(scores[1:-1][is_top])[::-1]
+        candidates = tops[(tops > lowest) & (tops <= threshold)].tolist()
+        if lowest > usual:
+            candidates.append(lowest)
+        for candidate in candidates:
+            if upper_rate(self._count_events(unseen, candidate, usual), seconds) > wanted:
+                break
+            threshold = candidate
+        return threshold
+
+    def _count_events(self, series: Sequence[_Series], threshold: float, usual: float) -> int:
+        """How often the score rises over the threshold, with no lull bridged."""
+        scores = _end_to_end(series)
+        return len(
+            np.unique(np.cumsum(scores <= self._release(threshold, usual))[scores > threshold])
+        )
 
 
 def _summarise(series: Sequence[_Series]) -> Baseline | None:
@@ -421,38 +461,8 @@ def _combined(baseline: Baseline, more: Baseline | None) -> NormalScores:
     return NormalScores(baseline.median, peaks, baseline.seconds + more.seconds)
 
 
-def _release(threshold: float, usual: float) -> float:
-    return usual + RELEASE * (threshold - usual)
-
-
-def _lowered(
-    threshold: float, usual: float, unseen: Sequence[_Series], baseline: Baseline, wanted: float
-) -> float:
-    """The lowest threshold at which both the new footage and the baseline keep to a rate."""
-    seconds = sum(own.seconds for own in unseen)
-    allowed = int(min(wanted * baseline.seconds / 3600, len(baseline.peaks) - 1))
-    lowest = max(baseline.peaks[allowed], usual)
-    scores = np.pad(_end_to_end(unseen), 1, constant_values=-np.inf)
-    is_top = (scores[1:-1] >= scores[:-2]) & (scores[1:-1] >= scores[2:])
-    tops = np.unique(scores[1:-1][is_top])[::-1]
-    candidates = tops[(tops > lowest) & (tops <= threshold)].tolist()
-    if lowest > usual:
-        candidates.append(lowest)
-    for candidate in candidates:
-        if upper_rate(_count_events(unseen, candidate, usual), seconds) > wanted:
-            break
-        threshold = candidate
-    return threshold
-
-
 def _end_to_end(series: Sequence[_Series]) -> np.ndarray:
     return np.concatenate([np.append(own.scores, -np.inf) for own in series])
-
-
-def _count_events(series: Sequence[_Series], threshold: float, usual: float) -> int:
-    """How often the score rises over the threshold, with no lull bridged."""
-    scores = _end_to_end(series)
-    return len(np.unique(np.cumsum(scores <= _release(threshold, usual))[scores > threshold]))
 
 
 def upper_rate(events: int, seconds: float) -> float:

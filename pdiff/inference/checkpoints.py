@@ -35,7 +35,10 @@ def calibrate_checkpoint(detector: Detector, path: Path, clips: Sequence[SavedCl
         logger.warning(f"{problem} Until then it has no threshold.")
         return
     reader = _ClipReader(detector.preprocessing)
-    normal = [CalibrationClip(c.name, partial(reader.read, c), c.frames, c.unseen) for c in clips]
+    normal = [
+        CalibrationClip(c.name, partial(reader.read, c), c.frames, c.unseen, c.follows)
+        for c in clips
+    ]
     detector.metadata.calibration = fit_calibration(detector.runtime, normal)
 
 
@@ -57,6 +60,6 @@ class _ClipReader:
             self._frames = iter(FrameReader(_video(clip), self._preprocessing))
         for frame in self._frames:
             if frame.index >= clip.first and frame.pixels is not None:
-                yield frame._replace(discontinuity=frame.index == clip.first)
+                yield frame._replace(discontinuity=frame.index == clip.first and not clip.follows)
             if frame.index == clip.last:
                 return

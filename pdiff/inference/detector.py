@@ -126,7 +126,8 @@ class Detector:
     def with_threshold(self, threshold: float) -> "Detector":
         """The same model, whose events start above another score."""
         other = copy(self)
-        calibration = self.metadata.calibration.with_threshold(threshold)
+        release = self.recipe.calibration.release
+        calibration = self.metadata.calibration.with_threshold(threshold, release)
         other.metadata = self.metadata.model_copy(update={"calibration": calibration})
         return other
 

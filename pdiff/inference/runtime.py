@@ -46,6 +46,8 @@ class Runtime:
             name: [p for p in parts_in(model) if isinstance(p, Signal) and p.is_sequential]
             for name, model in ensemble.models.items()
         }
+        self.passes_observations = False
+        """Whether the post-processor gets the models' observations even if it doesn't ask."""
         self._threads = None
         if settings.threads == "per-model" and not (on_gpu or plain):
             self._threads = ThreadPoolExecutor(torch.get_num_threads(), "pdiff-model")
@@ -102,6 +104,7 @@ class Runtime:
             return None
         wanted = self.ensemble.postprocessor.wanted
         maps = {name: found[name] for name in wanted if found[name].ndim == 3}
+        maps |= {name: values for name, values in found.items() if values.ndim == 4}
         scalars = {name: found[name] for name in wanted if found[name].ndim == 1}
         cameras = buffer.take(buffer.cameras, ends - 1)
         elapsed = buffer.take(buffer.elapsed, ends[:, None] + np.arange(1 - history, 1))
@@ -149,11 +152,17 @@ class Runtime:
         with autocast(self.precision, self.device), blaming(model):
             for signal in self._sequential[name]:  # These must see frames that no clip asks for.
                 buffer.values(signal)
-            errors = model.errors(clips, self._wanted[name]) if len(ends) else {}
+            if not len(ends):
+                return {}
+            errors = model.errors(clips, self._wanted[name])
+            observes = self.passes_observations or self.ensemble.postprocessor.reads_observations
+            observed = model.observed(clips) if observes else None
         for title, error in errors.items():
             grid = error.shape[-2:] if error.ndim > 1 else ()
             model.require_shape(error, (len(clips), *grid))
             model.record(f"errors.{title}", error[0])
+        if observed is not None:
+            errors = errors | {"observed": observed}
         return {f"{name}.{title}": error.float() for title, error in errors.items()}
 
 

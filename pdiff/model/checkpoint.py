@@ -50,6 +50,7 @@ class SavedClip(BaseModel):
     frames: int
     """How many working frames lie from the first to the last."""
     unseen: bool
+    follows: bool
 
 
 class SavedModel(BaseModel):

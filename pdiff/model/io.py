@@ -36,8 +36,6 @@ from pdiff.video.frames import Preprocessing
 FORMAT = 2
 RECIPE, WEIGHTS, METADATA = "recipe.yaml", "weights.safetensors", "model.json"
 _KEPT_WITH_WEIGHTS = {"footage", "models", "scene", "score", "calibration"}
-RELEASE = 0.6
-"""An event ends this share of the way from the usual score to the threshold."""
 
 
 class _Record(BaseModel):
@@ -94,15 +92,31 @@ class Calibration(_Record):
         thresholds = [camera.threshold for camera in self.cameras]
         return [max(thresholds) / own if own > 0 else 1 for own in thresholds]
 
-    def with_threshold(self, threshold: float) -> "Calibration":
-        """The user's own threshold, which no false-alarm bound holds for."""
+    def with_threshold(self, threshold: float, release: float) -> "Calibration":
+        """The user's own threshold, which no false-alarm bound holds for.
+
+        `release` is the recipe's `calibration.release`.
+        """
         if not math.isfinite(threshold):
             raise PdiffError(f"The threshold must be a finite number, not {threshold}.")
         top = max(self.cameras, key=lambda camera: camera.threshold, default=None)
         usual = min(top.usual if top else 0, threshold)
-        release = usual + RELEASE * (threshold - usual)
-        changes = {"threshold": threshold, "release": release, "alarms_per_hour": None}
+        level = usual + release * (threshold - usual)
+        changes = {"threshold": threshold, "release": level, "alarms_per_hour": None}
         return self.model_copy(update=changes)
+
+
+class Acceptance(_Record):
+    """Something that the model was told is normal: a whole video, or an event in one."""
+
+    number: int
+    video: str
+    event: str | None = None
+    start: float | None = None
+    end: float | None = None
+    patterns: int
+    """How many the model's memory holds for it."""
+    when: str
 
 
 class ModelMetadata(_Record):
@@ -120,6 +134,7 @@ class ModelMetadata(_Record):
     started_from: str | None = None
     """The name of that model."""
     calibration: Calibration = Calibration()
+    accepted: list[Acceptance] = []
     weights_sha256: str | None = None
     """Format 1 had none."""
 

@@ -138,6 +138,8 @@ class CalibrationSettings(Options):
     margin: NonNegativeFloat = 0.25
     """The threshold's height over the highest normal score, as a share of that one's over the
     median."""
+    release: Annotated[float, Field(ge=0, le=1)] = 0.6
+    """An event ends under this share of the way from the usual score to the threshold."""
     outlier_ratio: Annotated[float, Field(ge=1)] | None = 1.25
     """Leave out a few spans that score this many times the threshold that the rest would set,
     counted from the median. Null takes everything as normal."""

@@ -130,8 +130,8 @@ class FrameStore:
 
     def frames(self, run: range) -> Iterator[Frame]:
         for row in run:
-            video, index, time, elapsed, _, _ = self.rows[row].tolist()
-            pixels, is_first = self.pixels.read([row])[0], row == run.start
+            video, index, time, elapsed, is_first, _ = self.rows[row].tolist()
+            pixels = self.pixels.read([row])[0]
             yield Frame(index, time, pixels, False, elapsed, is_first, source=self.videos[video])
 
 

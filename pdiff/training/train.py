@@ -213,12 +213,17 @@ def _calibration_clips(
     """The normal footage to calibrate on: to be read from the store, and as a checkpoint has it."""
     ensemble, store = prepared.ensemble, prepared.store
     frames = max(ensemble.recipe.calibration.frames, 4 * (ensemble.setup.history + 1))
-    clips, saved = [], []
-    for run, is_held_back in calibration_runs(prepared.split, store, frames):
+    runs = calibration_runs(prepared.split, store, frames)
+    clips, saved, stop = [], [], None
+    # In order, so that what arrived in one run and stays is still there in the next.
+    for run, is_held_back in sorted(runs, key=lambda pair: pair[0].start):
+        follows = run.start == stop and not store.rows["discontinuity"][run.start]
+        stop = run.stop
         video = prepared.video_of(run)
         fingerprint = of_video(fingerprints[video])
         unseen = is_held_back and fingerprint not in inherited
-        clips.append(CalibrationClip(video.name, partial(store.frames, run), len(run), unseen))
+        read = partial(store.frames, run)
+        clips.append(CalibrationClip(video.name, read, len(run), unseen, follows))
         first, last = store.rows["index"][[run[0], run[-1]]].tolist()
         saved.append(
             SavedClip(
@@ -230,6 +235,7 @@ def _calibration_clips(
                 last=last,
                 frames=len(run),
                 unseen=unseen,
+                follows=follows,
             )
         )
     return clips, saved

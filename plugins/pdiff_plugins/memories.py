@@ -1,12 +1,14 @@
-"""MA-PDM's memories: banks of normal patterns, read by cross-attention."""
+"""Memories of normal patterns: MA-PDM's banks, cluster centres, and exemplars."""
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
 import pdiff
 from pdiff_plugins.blocks import from_tokens, to_tokens
+
+_FAR = 1e3
 
 
 class PatchMemory(pdiff.Memory):
@@ -99,3 +101,72 @@ class PrototypeMemory(pdiff.Memory):
         if self.is_inspected:
             self.record("weights", functional.one_hot(nearest, len(self.prototypes)).movedim(3, 1))
         return pdiff.Recall(self.prototypes[nearest].movedim(3, 1))
+
+
+class ExemplarMemory(pdiff.Memory):
+    """Recalls the nearest of the patterns that were written into it, near where each was seen."""
+
+    name = "exemplars"
+    patterns: Tensor
+    places: Tensor
+    """(N, 3): each pattern's camera, top and left."""
+    keys: Tensor
+
+    class Options(pdiff.Options):
+        reach: PositiveFloat = 48
+        """In frame pixels. Place counts only beyond it, where twice as far is a distance of 0.5."""
+        resolution: PositiveFloat = 0.15
+        """Of patterns that are written together, one stands for all within this distance."""
+        most: PositiveInt = 1000
+        """The most patterns that one writing keeps."""
+
+    def __init__(self, options: Options, setup: pdiff.Setup, channels: int) -> None:
+        super().__init__(options, setup, channels)
+        self.register_buffer("patterns", torch.zeros(0, channels))
+        self.register_buffer("places", torch.zeros(0, 3, dtype=torch.long))
+        self.register_buffer("keys", torch.zeros(0, dtype=torch.long))
+        self.register_load_state_dict_pre_hook(_resize_buffers)
+
+    def cover(self, patterns: Tensor, places: pdiff.Places) -> list[int]:
+        """Which of (N, channels) would stand for them all, by farthest-point sampling."""
+        cameras, top, left = places
+        # Every camera, and every 16 pixels of a path, keeps its own.
+        spread = torch.stack([100 * cameras, top, left], 1) * self.options.resolution / 16
+        points = torch.cat([patterns, spread], dim=1)
+        gaps = points.new_full((len(points),), torch.inf)
+        chosen: list[int] = []
+        while len(chosen) < self.options.most and (gaps > self.options.resolution).any():
+            chosen.append(int(gaps.argmax()))
+            gaps = gaps.minimum((points - points[chosen[-1]]).norm(dim=1))
+        return chosen
+
+    def write(self, key: int, patterns: Tensor, places: pdiff.Places) -> int:
+        """Keep the patterns that cover these, under a key. Give how many that is."""
+        kept = self.cover(patterns, places)
+        self.patterns = torch.cat([self.patterns, patterns[kept]])
+        self.places = torch.cat([self.places, torch.stack(places, 1)[kept]])
+        self.keys = torch.cat([self.keys, self.keys.new_full((len(kept),), key)])
+        return len(kept)
+
+    def erase(self, key: int) -> None:
+        kept = self.keys != key
+        self.patterns, self.places = self.patterns[kept], self.places[kept]
+        self.keys = self.keys[kept]
+
+    def forward(self, features: Tensor, places: pdiff.Places) -> pdiff.Recall:
+        if not len(self.keys):
+            return pdiff.Recall(features, distance=torch.full_like(features[:, 0], _FAR))
+        corners = torch.stack([places.top, places.left], 1).float()
+        away = torch.cdist(corners, self.places[:, 1:].float())
+        away = (away / self.options.reach - 1).relu_() / 2
+        away.masked_fill_(places.camera[:, None] != self.places[:, 0], _FAR)
+        queries = features.flatten(2).mT
+        distance, nearest = torch.cdist(queries, self.patterns[None]).hypot(away[:, None]).min(2)
+        recalled = self.patterns[nearest].mT.reshape(features.shape)
+        return pdiff.Recall(recalled, distance=distance.view_as(features[:, 0]))
+
+
+def _resize_buffers(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    for name, own in list(module.named_buffers()):
+        if (saved := state.get(prefix + name)) is not None:
+            setattr(module, name, own.new_empty(len(saved), *own.shape[1:]))

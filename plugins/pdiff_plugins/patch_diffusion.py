@@ -82,6 +82,9 @@ class PatchDiffusion(pdiff.Model):
     def errors(self, clips: pdiff.Clips, wanted: Collection[str]) -> dict[str, Tensor]:
         return self._estimate(clips, wanted)[2]
 
+    def observed(self, clips: pdiff.Clips) -> Tensor:
+        return self.target.observe(clips)
+
     def pictures(self, clips: pdiff.Clips) -> dict[str, Tensor]:
         observed, estimate, errors = self._estimate(clips, self.maps)
         maps = {name: error[:, None] for name, error in errors.items()}

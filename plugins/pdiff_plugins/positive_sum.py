@@ -1,7 +1,7 @@
 """The post-processor of `fast` and `accurate`: evidence that adds up place by place."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,28 @@ from torch import Tensor
 from torch.nn import functional
 
 import pdiff
-from pdiff_plugins.fusion import WeightedSum, median_of_three
+from pdiff_plugins.fusion import Term, WeightedSum, median_of_three
+from pdiff_plugins.memories import ExemplarMemory
+from pdiff_plugins.signatures import signature_length, signatures, traits_of
 
+_CELL = 8
 _NOMINAL_FPS = 10
 _SLOW, _STEPS_THAT_MATTER = 1.7, 3
 """Frames are slow if one of the last few steps took so many working periods."""
 _FOLLOW = 13
 """The side, in cells of 8 pixels, of the square within which smoothing follows a moving thing."""
 _SECONDS_A_PEAK_SPARED, _MOST_PEAKS_SPARED = 120, 5
+_FAINT = 0.2
+"""Evidence under this share of the least threshold is neither remembered nor looked up."""
+_MOST_SIGNATURES = 20_000
+
+
+class PlaceTerm(Term):
+    """One error map's part in the evidence at each place."""
+
+    slow_discount: NonNegativeFloat = 0
+    """For a term that compares frames. While those come at about half the working rate or less, it
+    is divided by the periods between them, to this power."""
 
 
 class PositiveSum(WeightedSum):
@@ -30,11 +44,14 @@ class PositiveSum(WeightedSum):
     """
 
     class Options(WeightedSum.Options):
+        terms: pdiff.Named[PlaceTerm] = {}  # type: ignore[assignment]
+        """The evidence that is added up."""
         least_threshold: PositiveFloat = 1
         """The threshold of a camera whose normal scores never rise above zero."""
-        slow_discount: dict[str, NonNegativeFloat] = {}
-        """For terms that compare frames. While those come at about half the working rate or less,
-        each is divided by the periods between them, to this power."""
+        accepted: pdiff.Choice[pdiff.Memory] = pdiff.choose("exemplars")
+        """Holds what `pdiff accept` was told is normal. It must be `exemplars` or a subclass."""
+        likeness: tuple[PositiveFloat, PositiveFloat] = (0.45, 0.6)
+        """Evidence is dropped within the first distance of it, and kept beyond the second."""
 
     @classmethod
     def check_options(cls, options: Any, models: Collection[str]) -> None:
@@ -60,6 +77,15 @@ class PositiveSum(WeightedSum):
         self._score_reach = min(round(3 * options.smoothing * frames_a_tenth), left)
         self.lookahead = self._despike_reach + max(self._map_reach, self._score_reach)
 
+        accepted = options.accepted.build(setup, signature_length(len(options.terms)))
+        if not isinstance(accepted, ExemplarMemory):
+            raise pdiff.RecipeError(f"score.accepted: '{accepted.name}' can't be written into")
+        self.accepted = accepted
+
+    @property
+    def reads_observations(self) -> bool:
+        return len(self.accepted.keys) > 0
+
     def pool(self, errors: pdiff.Errors, watched: Tensor | None) -> pdiff.Errors:
         pooled = super().pool(errors, watched)
         maps = {}
@@ -68,20 +94,23 @@ class PositiveSum(WeightedSum):
             # What is nearly everywhere, such as noise or rain, is no incident.
             everywhere = cells.flatten(1).kthvalue(cells[0].numel() // 4 + 1).values
             maps[name] = cells.sub_(everywhere[:, None, None]).relu_()
-        return pooled.with_values(maps, {name: cells.amax((1, 2)) for name, cells in maps.items()})
+        scalars = {name: cells.amax((1, 2)) for name, cells in maps.items()}
+        grid = (self.setup.height // _CELL, self.setup.width // _CELL)
+        for name, values in errors.maps.items():
+            if name.endswith(".observed"):
+                maps[name] = traits_of(values, grid)
+        return pooled.with_values(maps, scalars)
 
     def scale(self, pooled: pdiff.Errors, state: Any) -> pdiff.Errors:
-        periods = pooled.elapsed[:, -_STEPS_THAT_MATTER:].amax(1)[:, None, None]
-        periods = periods.where(periods > _SLOW, 1)
-        centres = self.centres[pooled.cameras, :, None, None]
-        spreads = self.spreads[pooled.cameras, :, None, None]
-        terms = []
-        for index, (name, term) in enumerate(self.settings.items()):
-            scaled = (term.transformed(pooled.maps[name]) - centres[:, index]) / spreads[:, index]
-            if power := self.options.slow_discount.get(name):
-                scaled /= periods**power
-            terms.append(term.weight * (scaled - (term.onset or 0)))
-        return pooled.with_values({"terms": torch.stack(terms, dim=1)})
+        terms = self._terms(pooled)
+        if self.reads_observations and (where := self._stands_out(terms)).any():
+            found, places = self._signatures(pooled, terms, where)
+            distance = self.accepted(found[..., None, None], places).distance[:, 0, 0]
+            near, far = self.options.likeness
+            alike = torch.zeros_like(terms[:, 0])
+            alike[where] = ((far - distance) / max(far - near, 1e-6)).clamp(0, 1)
+            terms = terms - alike[:, None] * terms.relu()
+        return pooled.with_values({"terms": terms})
 
     def fuse(self, scaled: pdiff.Errors) -> pdiff.Fused:
         options, terms = self.options, scaled.maps["terms"]
@@ -112,6 +141,60 @@ class PositiveSum(WeightedSum):
         threshold = math.cbrt(self.options.least_threshold**3 + (high * (1 + margin)) ** 3)
         return max(normal.median, 0), threshold
 
+    def remember(self, key: int, footage: Iterable[tuple[pdiff.Errors, Tensor | None]]) -> int:
+        rows = torch.zeros(0, self.accepted.out_channels + 3).to(self.centres)
+        for pooled, mask in footage:
+            where = self._stands_out(terms := self._terms(pooled))
+            if mask is not None:
+                where &= functional.max_pool2d(mask, _CELL)[:, 0] > 0
+            found, places = self._signatures(pooled, terms, where)
+            rows = torch.cat([rows, torch.cat([found, torch.stack(places, 1)], dim=1)])
+            if len(rows) > _MOST_SIGNATURES:
+                rows = rows[self.accepted.cover(*_split(rows))]
+        return self.accepted.write(key, *_split(rows))
+
+    def forget(self, key: int) -> None:
+        self.accepted.erase(key)
+
+    def adopt(self, earlier: pdiff.PostProcessor, changed_models: Collection[str]) -> bool:
+        if isinstance(earlier, PositiveSum) and earlier.reads_observations:
+            if list(earlier.options.terms) != list(self.options.terms):
+                raise pdiff.RecipeError(
+                    "score.terms: what the model has accepted depends on them. Set a term's "
+                    "weight to 0, or first take that back with `pdiff accept --undo`."
+                )
+            self.accepted.load_state_dict(earlier.accepted.state_dict())
+        return super().adopt(earlier, changed_models)
+
+    def _terms(self, pooled: pdiff.Errors) -> Tensor:
+        """(B, terms, h, w): scaled and weighted."""
+        periods = pooled.elapsed[:, -_STEPS_THAT_MATTER:].amax(1)[:, None, None]
+        periods = periods.where(periods > _SLOW, 1)
+        centres = self.centres[pooled.cameras, :, None, None]
+        spreads = self.spreads[pooled.cameras, :, None, None]
+        terms = []
+        for index, (name, term) in enumerate(self.settings.items()):
+            scaled = (term.transformed(pooled.maps[name]) - centres[:, index]) / spreads[:, index]
+            if power := self.options.terms[name].slow_discount:
+                scaled /= periods**power
+            terms.append(term.weight * (scaled - (term.onset or 0)))
+        return torch.stack(terms, dim=1)
+
+    def _stands_out(self, terms: Tensor) -> Tensor:
+        return self._evidence(terms) > _FAINT * self.options.least_threshold
+
+    def _signatures(
+        self, pooled: pdiff.Errors, terms: Tensor, where: Tensor
+    ) -> tuple[Tensor, pdiff.Places]:
+        """A term with no weight keeps its columns, so that the memory outlasts turning it off."""
+        own = dict(zip(self.settings, self._positive_parts(terms).unbind(1), strict=True))
+        parts = [own.get(name, torch.zeros_like(terms[:, 0])) for name in self.options.terms]
+        models = [term.model or name for name, term in self.options.terms.items()]
+        traits = [pooled.maps.get(f"{model}.observed") for model in models]
+        frame, row, column = where.nonzero(as_tuple=True)
+        places = pdiff.Places(pooled.cameras[frame], row * _CELL, column * _CELL)
+        return signatures(torch.stack(parts, dim=1), traits, where), places
+
     def _evidence(self, terms: Tensor) -> Tensor:
         """(B, h, w): the sum of the groups above zero, or else the highest group."""
         groups = torch.stack([terms[:, group].sum(1) for group in self._groups], dim=1)
@@ -127,6 +210,11 @@ class PositiveSum(WeightedSum):
             total = terms[:, first].sum(1, keepdim=True).relu_()
             parts[:, first] *= total / (parts[:, first].sum(1, keepdim=True) + 1e-6)
         return parts
+
+
+def _split(rows: Tensor) -> tuple[Tensor, pdiff.Places]:
+    """Signatures, and the places in their last three columns."""
+    return rows[:, :-3], pdiff.Places(*rows[:, -3:].long().T)
 
 
 def _gaussian(times: np.ndarray, tenths: float, reach: int) -> Tensor:

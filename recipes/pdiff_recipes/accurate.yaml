@@ -24,8 +24,8 @@ score:
       description: Something looks unlike anything in the normal footage.
       window: 28
       scale: peak
-      least_spread: 5
-      onset: 1
+      least_spread: 11 # What familiar things leave unexplained.
+      onset: 1.1 # New people are always a little unfamiliar.
       weight: 6
 
 sizes:

@@ -67,26 +67,28 @@ score:
       window: 16
       scale: quantile
       least_spread: 0.03
+      slow_discount: 4
     motion:
       description: Something moves too fast, or the wrong way.
       window: 8
       scale: quantile
       least_spread: 0.05
       weight: 1.5
-    # Each of the others counts only above the most that normal footage showed.
+      slow_discount: 1.5
+    # Each of the others counts only above its onset, where 1 is the most of normal footage.
     scene:
       description: Something is where nothing like it goes.
       window: 8
       scale: peak
       least_spread: 0.5
       onset: 1
-      weight: 2
+      weight: 3
     stays:
       description: Something has stopped where nothing stays so long.
       window: 8
       scale: peak
-      least_spread: 0.7
-      onset: 1
+      least_spread: 0.4
+      onset: 0.4 # Even a usual stay adds a little: most lasting incidents are still.
       weight: 2
     colour:
       description: Something has an unfamiliar colour.
@@ -94,16 +96,15 @@ score:
       scale: peak
       least_spread: 0.2
       onset: 1
-      weight: 2
-  slow_discount: {pixels: 4, motion: 1.5} # a camera that slows down makes both less sure
+      weight: 3
   despike: true
   knee: 1
   map_smoothing: 1.5
   smoothing: 5
   lookahead: 9
-  least_threshold: 1.5
+  least_threshold: 1.75
 inference: {batch: 32, threads: per-model, precision: fp32}
-calibration: {margin: 0}
+calibration: {margin: 0, release: 0.8} # High, since the score is logarithmic.
 
 sizes:
   tiny:

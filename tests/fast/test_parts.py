@@ -167,7 +167,8 @@ class TestPositiveSum:
         """`maps` is (frames, terms, h, w)."""
         count, fusion = len(maps), self.build(**options)
         named = dict(zip(self.TERMS, maps.unbind(1), strict=True))
-        pooled = pdiff.Errors(named, {}, torch.zeros(count).long(), np.arange(count) / 10)
+        cameras, elapsed = torch.zeros(count).long(), torch.ones(count, 1)
+        pooled = pdiff.Errors(named, {}, cameras, np.arange(count) / 10, elapsed)
         return fusion.fuse(fusion.scale(pooled, None))
 
     def test_terms_add_up_in_one_place_and_none_cancels_one_with_an_onset(self):

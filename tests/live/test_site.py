@@ -145,7 +145,7 @@ def test_a_reload_touches_only_what_changed_and_a_bad_one_nothing(view, tmp_path
 
 def rewrite(folder, threshold):
     ensemble, metadata = load_model(folder)
-    metadata.calibration = metadata.calibration.with_threshold(threshold)
+    metadata.calibration = metadata.calibration.with_threshold(threshold, 0.8)
     save_model(folder, ensemble, metadata)
 
 

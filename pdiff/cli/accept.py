@@ -1,0 +1,66 @@
+"""The command `accept`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from pdiff.cli import options
+from pdiff.console import printable
+from pdiff.errors import PdiffError
+
+if TYPE_CHECKING:
+    from pdiff.model.io import Acceptance
+
+
+def accept(
+    model: options.ModelFolder,
+    videos: Annotated[
+        list[Path] | None,
+        Argument(metavar="[VIDEO]...", help="Footage in which everything is normal."),
+    ] = None,
+    results: Annotated[
+        Path | None, Option(metavar="DIR", help="The results that hold the events to accept.")
+    ] = None,
+    event: Annotated[
+        list[str] | None, Option(metavar="ID", help="An event of --results that was normal.")
+    ] = None,
+    marked: Annotated[
+        Path | None, Option(metavar="FILE", help="The events that were marked in the report.")
+    ] = None,
+    list_: Annotated[bool, Option("--list", help="Show what has been accepted.")] = False,
+    undo: Annotated[
+        list[int] | None, Option(metavar="NUMBER", help="Take back what --list shows under it.")
+    ] = None,
+    fps: options.Fps = None,
+    device: options.Device = None,
+    plugins: options.Plugins = None,
+) -> None:
+    """Tell a model that videos or events are normal, without training it again."""
+    from pdiff import accepting
+    from pdiff.report.marked import read_marked
+
+    adds = bool(videos or results or event or marked)
+    if adds + list_ + bool(undo) != 1:
+        raise PdiffError("Give one of: videos or events to accept, --list, or --undo.")
+    if list_:
+        lines = [_line(each) for each in accepting.accepted(model)] or ["Nothing is accepted."]
+    elif undo:
+        lines = [f"Took back {_line(each)}" for each in accepting.undo_accept(model, undo)]
+    else:
+        ids = [*(event or ()), *(read_marked(marked) if marked else ())]
+        if marked and not ids:
+            raise PdiffError(f"{marked} marks no event.")
+        added = accepting.accept(
+            model, videos or (), results=results, events=ids, fps=fps, device=device
+        )
+        lines = [f"Accepted {_line(each)}" for each in added]
+    print("\n".join(lines))
+
+
+def _line(each: "Acceptance") -> str:
+    what = each.video
+    if each.event:
+        what = f"the event {each.event}, from {each.start:.1f} s to {each.end:.1f} s of {what}"
+    kept = f"{each.patterns:,} patterns" if each.patterns else "nothing in it was unusual"
+    return printable(f"{each.number}: {what} ({kept}; {each.when})")
