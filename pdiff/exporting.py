@@ -115,6 +115,7 @@ def _busy_frames(ensemble: Ensemble, speed: int) -> Iterator[Frame]:
     grain = coarse.repeat(4, 0).repeat(4, 1)[:height, :width]
     texture = np.where(scene > 127, grain, 255 - grain).astype(np.uint8)  # Unlike the scene.
     blocks = np.logical_and.outer(np.arange(height) % 32 < 16, np.arange(width) % 32 < 16)
+    blocks[:, max(width // 4, 32) :] = False  # All over the picture, they would pass for light.
     # The bare scene comes first, for a model that keeps a running background.
     period = 1 / (ensemble.preprocessing.fps or 1)
     yield Frame(0, 0, np.ascontiguousarray(scene), discontinuity=True)

@@ -45,6 +45,7 @@ def _day(work: Workload) -> Iterator[Figure]:
 
 PARTS: dict[str, Callable[[Workload], Iterator[Figure]]] = {
     "fast": speed.fast,
+    "accurate": speed.accurate,
     "in-memory": speed.in_memory,
     "ma-pdm": speed.paper,
     "start-up": speed.start_up,

@@ -49,6 +49,13 @@ def fast(work: Workload) -> Iterator[Figure]:
     yield Figure("fast, with the report", rate, _FPS)
 
 
+def accurate(work: Workload) -> Iterator[Figure]:
+    yield Figure("plain MA-PDM", work.baseline, _FPS)
+    rate = work.file_rate(work.accurate())
+    yield Figure("accurate, from file to scores", rate, _FPS)
+    yield Figure("accurate, from file to scores", rate / work.baseline, _TIMES)
+
+
 def in_memory(work: Workload) -> Iterator[Figure]:
     detector = work.fast()
     pictures = work.pictures(2000)
@@ -79,7 +86,7 @@ def full_hd(work: Workload) -> Iterator[Figure]:
 
 def _decode(path: Path) -> int:
     with av.open(str(path)) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].cctx.thread_type = "AUTO"
         return sum(1 for _ in container.decode(video=0))
 
 

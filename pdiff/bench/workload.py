@@ -36,6 +36,7 @@ class Models(NamedTuple):
 
     fast: Path | None = None
     reduced: Path | None = None
+    accurate: Path | None = None
 
 
 class Workload:
@@ -85,6 +86,12 @@ class Workload:
 
     def fast(self, overrides: Iterable[str] = ()) -> Detector:
         detector = open_recalibrated(self.fast_folder, overrides, self.videos[:1], self.device)
+        detector.runtime.limit_kernel_caches()
+        return detector
+
+    def accurate(self) -> Detector:
+        folder = self._models.accurate or self._trained("accurate", overrides=_BRIEF_TRAINING)
+        detector = Detector.load(folder, device=self.device)
         detector.runtime.limit_kernel_caches()
         return detector
 

@@ -9,8 +9,8 @@ from pdiff.cli import options
 from pdiff.errors import PdiffError
 
 _PARTS = (
-    "fast, in-memory, ma-pdm and start-up, which are the default; or 1080p, agreement, training, "
-    "waiting, compiled, compiled-training, memory, scaling, watch, soak or all; "
+    "fast, in-memory, ma-pdm and start-up, which are the default; or accurate, 1080p, agreement, "
+    "training, waiting, compiled, compiled-training, memory, scaling, watch, soak or all; "
     "or day, which all leaves out."
 )
 
@@ -25,6 +25,9 @@ def bench(
     reduced: Annotated[
         Path | None, Option(help="A trained reduced `ma-pdm`, for agreement. Default: train one.")
     ] = None,
+    accurate: Annotated[
+        Path | None, Option(help="A trained `accurate`, for the part of that name.")
+    ] = None,
     part: Annotated[list[str] | None, Option(help=_PARTS)] = None,
     hours: Annotated[float, Option(min=0.01, help="How long the part day's day lasts.")] = 24,
     out: Annotated[Path | None, Option(metavar="FILE", help="Save the figures as JSON.")] = None,
@@ -36,8 +39,8 @@ def bench(
     from pdiff.bench.workload import Models
     from pdiff.files import write_json
 
-    figures = []
-    for figure in run_parts(part or (), data or (), Models(model, reduced), device, hours):
+    figures, models = [], Models(model, reduced, accurate)
+    for figure in run_parts(part or (), data or (), models, device, hours):
         value = f"{figure.value:,.0f}" if figure.value >= 100 else f"{figure.value:.4g}"
         print(f"{figure.name:<52}{value:>8} {figure.unit}", flush=True)
         figures.append(figure._asdict())

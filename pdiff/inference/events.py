@@ -31,6 +31,7 @@ _SECONDS_TO_HOLD, _LEAST_MOVE = 1.5, 0.01
 """A camera has moved once it has held a new position so long, this share of its width away."""
 _REACH, _SPEED = 0.06, 0.4
 """How far an event looks for its thing, in picture widths, and how much further each second."""
+_SECONDS_TO_STAND = 3.0
 _NEARLY_SETTLED = 0.9
 _MOST_TRACK_POINTS = 256
 _ROUNDING = 1e-6
@@ -323,7 +324,7 @@ class EventTracker:
                 unclaimed.remove(region)
         for _, index, region in sorted(pairs):
             track = self._tracks[index]
-            if region in unclaimed and track.state != "settled":
+            if region in unclaimed and self._may_grow(track, region.box):
                 claimed[index] = _union(claimed[index], region)
                 unclaimed.remove(region)
             elif (
@@ -350,6 +351,13 @@ class EventTracker:
             return not _gap(track.box, box) and _area(box) <= 2 * _area(track.box)
         reach = self._reach(track.quiet + track.unwatched)
         return not track.is_located or _gap(track.box, box) <= reach
+
+    def _may_grow(self, track: _Track, box: Box) -> bool:
+        """Whether a second region is part of it. Beside what stands still, it is something new."""
+        if track.state == "settled":
+            return False
+        is_still = track.span.last.stream_time - track.anchored_at >= _SECONDS_TO_STAND
+        return not is_still or _gap(track.box, box) <= self._reach(0) / 2
 
     def _distance(self, track: _Track, box: Box) -> float:
         if not track.is_located:

@@ -175,8 +175,8 @@ class PositiveSum(WeightedSum):
         terms = []
         for index, (name, term) in enumerate(self.settings.items()):
             scaled = (term.transformed(pooled.maps[name]) - centres[:, index]) / spreads[:, index]
-            if power := self.options.terms[name].slow_discount:
-                scaled /= periods**power
+            if isinstance(term, PlaceTerm) and term.slow_discount:
+                scaled /= periods**term.slow_discount
             terms.append(term.weight * (scaled - (term.onset or 0)))
         return torch.stack(terms, dim=1)
 

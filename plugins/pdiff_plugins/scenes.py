@@ -82,6 +82,8 @@ _JOLT_LEVELS, _JOLT_SHARE = 10, 0.04
 """A frame is checked at once if this share of its pixels changed by so many grey levels."""
 _CLEARLY_BETTER = 0.1
 """How much more a new camera or pose must correlate with the frame than the present one."""
+_FURTHEST = 0.2
+"""The largest nudge, as a share of the picture. Further off, any two views may match by chance."""
 _SECONDS_TO_FORGET = 3.0
 _DARK, _COLOURLESS = 0.7, 0.2
 """Under these shares of the background's brightness or colour, it may be the same view by night."""
@@ -173,6 +175,8 @@ class AlignedCamera(FixedCamera):
         background, least_shift = pose.edges[camera], self.options.least_shift
         warp = _find_warp(background, edges)
         if camera == pose.camera and math.dist(warp[:, 2], pose.shift) < least_shift:
+            return
+        if (np.abs(warp[:, 2]) > _FURTHEST * np.array([self.setup.width, self.setup.height])).any():
             return
         likeness = _likeness(background, edges, warp)
         if likeness < max(pose.likeness + _CLEARLY_BETTER, 2 * self.options.least_likeness):

@@ -15,6 +15,8 @@ from pdiff_plugins.background import CONTRAST, DWELL, PRESENCE, TINT
 _FOLDS = 8
 _CONSISTENT = 1.5
 """A reach is enough if no fold of the footage exceeds the others' tolerance by this ratio."""
+_INCIDENT = 2
+"""So many times the tolerance, or its floor, is an incident even in the normal footage."""
 
 
 class _Things(pdiff.Target):
@@ -85,12 +87,16 @@ class _Tolerated(_Things):
             self.tolerance[camera] = self._tolerance_of(most)
 
     def observe(self, clips: pdiff.Clips) -> Tensor:
-        return 2 * super().observe(clips) / self.tolerance.index_select(0, clips.cameras)
+        ratios = super().observe(clips) / self.tolerance.index_select(0, clips.cameras)
+        if self.training:  # What the tolerance left out must not be learned either.
+            ratios = ratios * (ratios.amax(1, keepdim=True) <= _INCIDENT)
+        return 2 * ratios
 
     def _tolerance_of(self, folds: Tensor) -> Tensor:
         """(K, h, w), from the most that each fold of one camera's footage showed."""
         least, most = sorted(max(pixels // self.cell, 1) for pixels in self.options.reach)
         floor = self.options.floor
+        folds = _without_incident(folds, most, floor)
         # A cell more than the folds need of each other.
         enough = (r for r in range(least, most) if _unexplained(folds, r - 1).max() < floor)
         reach = next(enough, most)
@@ -98,6 +104,21 @@ class _Tolerated(_Things):
         # What turned up in new places in two folds may turn up anywhere. Once may be an incident.
         unexplained = _unexplained(folds, reach).sort(dim=0).values[-2:][0]
         return nearby + (_CONSISTENT * unexplained).clamp(min=floor)[:, None, None]
+
+
+def _without_incident(folds: Tensor, reach: int, floor: float) -> Tensor:
+    """Drop a fold or two that stand far out from the rest, if those all explain each other.
+
+    Calibration then finds that stretch, and names it.
+    """
+    for length in (1, 2) if len(folds) == _FOLDS else ():
+        for first in range(_FOLDS - length + 1):
+            rest = torch.cat([folds[:first], folds[first + length :]])
+            both = torch.stack([folds[first : first + length].amax(0), rest.amax(0)])
+            stands_out = _unexplained(both, reach)[0].max() > _INCIDENT * floor
+            if stands_out and _unexplained(rest, reach).max() < floor:
+                return rest
+    return folds
 
 
 def _unexplained(folds: Tensor, reach: int) -> Tensor:

@@ -103,6 +103,12 @@ def test_incidents_in_two_places_are_two_events_each_with_its_own_cause():
     assert (parked.box, runner.box[1]) == ((500, 40, 540, 80), 250)
 
 
+def test_what_passes_close_to_a_thing_that_stands_is_another_event():
+    parked, passing = (4, 10, 10, 0), (3, 10, 19, 1)
+    frames = [evidence(parked)] * 40 + [evidence(parked, passing)] * 20 + [evidence(parked)] * 20
+    assert spans(events(frames)) == [(0, 79), (40, 59)]
+
+
 def test_a_flicker_elsewhere_during_an_event_raises_none():
     frames = [evidence((9, 50, 4, 0), *[(3, 5, 25, 1)] * (20 <= n < 23)) for n in range(40)]
     assert spans(events(frames)) == [(0, 39)]

@@ -70,6 +70,11 @@ def test_another_view_is_said_to_be_one_and_raises_no_anomaly(detector):
     assert scores.events == []
 
 
+def test_a_shift_of_a_third_of_the_picture_is_no_nudge(detector):
+    scores = detector.score([np.roll(frame, WIDTH // 3, axis=1) for frame in street()], fps=10)
+    assert "moved" not in [fault.kind for fault in scores.faults]
+
+
 def test_a_view_that_becomes_unknown_is_still_watched(detector):
     frames = street(FLASH)
     scores = detector.score(frames[:10] + [frame[::-1, ::-1] for frame in frames[10:]], fps=10)

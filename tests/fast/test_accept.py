@@ -78,6 +78,21 @@ def test_it_outlasts_calibrating_and_turning_a_term_off(model, later, normal_foo
         pdiff.Detector.load(model, overrides=["score.terms.colour=null"])
 
 
+def test_a_stream_that_is_running_takes_it_up(model, tmp_path):
+    stream = pdiff.Detector.load(model).stream(fps=10)
+    frames = list(film([VAN], 7))
+    for frame in frames:
+        stream.push(frame)
+    pdiff.accept(model, record(tmp_path / "van.mp4", frames))
+    told = pdiff.Detector.load(model)
+    assert told.can_take_over(stream)
+    told.take_over(stream)
+    for frame in frames:
+        stream.push(frame)
+    stream.close()
+    assert [event.start < 7 for event in stream.events] == [True]
+
+
 def test_footage_with_nothing_unusual_says_so(cli, model, tmp_path):
     empty = record(tmp_path / "empty.mp4", film([], 3))
     assert "nothing in it was unusual" in cli("accept", model, empty)

@@ -79,10 +79,7 @@ def changes(pictures):
     "name", ["dusk", "infrared", "floodlights", "spotlight", "exposure", "nudge"]
 )
 @pytest.mark.parametrize("recipe", ["fast", "accurate"])
-def test_only_the_incident_is_an_anomaly_after(models, pictures, tmp_path, request, recipe, name):
-    if (recipe, name) == ("accurate", "dusk"):
-        reason = "in the glare of the setting sun, `look` comes up to the threshold"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=False))
+def test_only_the_incident_is_an_anomaly_after(models, pictures, tmp_path, recipe, name):
     detector = pdiff.Detector.load(models(recipe))
     scenery, change, start = changes(pictures)[name]
     frames = film(scenery, 2, runner(start))

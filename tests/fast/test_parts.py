@@ -118,6 +118,30 @@ class TestRunningBackground:
         frames = [with_box(ground)] * 20 + [ground] * 30
         assert not things_in(frames, frames[0] if in_training else ground).any()
 
+    def test_what_was_already_there_is_a_thing_once_it_stirs(self):
+        ground = textured()
+        frames = [with_box(ground, 96)] * 5 + [with_box(ground, 100)] * 5
+        presence = things_in(frames, ground)[:, PRESENCE][:, 0, 9, 13]
+        assert presence[[4, 9]].tolist() == [0, 1]
+
+    def test_a_passer_by_does_not_stir_what_is_parked(self):
+        ground = textured()
+        parked = with_box(ground)
+        walker = [(x, 60, 8, 30) for x in range(60, 150, 3)]
+        frames = [parked] + [cv2.rectangle(parked.copy(), box, (20,) * 3, -1) for box in walker]
+        assert not things_in(frames, ground)[-1, PRESENCE][0, 8:11, 12:15].any()
+
+    def test_what_sways_is_slower_to_stay_but_does(self):
+        ground = textured()
+        steady = [ground] + [with_box(ground)] * 80
+        swaying = [ground] + [
+            with_box(ground, colour=(200, 40 + 9 * (n % 2), 40)) for n in range(80)
+        ]
+        dwell = [things_in(f, ground)[:, DWELL][:, 0, 9, 13] for f in (steady, swaying)]
+        assert dwell[0][20] == 1
+        assert dwell[1][20] < 0.2
+        assert dwell[1][80] == 1
+
     def test_light_is_nothing_and_does_not_hide_what_lies_there(self):
         ground = textured()
         light = np.linspace(0.4, 0.9, WIDTH)[:, None] * [1, 0.9, 0.6]

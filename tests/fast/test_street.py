@@ -105,3 +105,13 @@ def test_a_scene_that_is_nearly_always_empty(tmp_path):
     for name in ("too fast", "wrong way", "unfamiliar look"):
         scores = score(detector, tmp_path, film([ANOMALIES[name]], SECONDS))
         assert_caught(scores, detector.threshold, ANOMALIES[name], (WIDTH, HEIGHT))
+
+
+def test_an_incident_in_the_training_footage_is_named_and_still_caught(tmp_path):
+    box = replace(ANOMALIES["stops and stays"], colour=(70, 70, 80))
+    record(tmp_path / "normal/day.mp4", street(120, 1))
+    record(tmp_path / "normal/oops.mp4", street(14, 5, replace(box, leaves=13)))
+    detector = pdiff.train("fast", tmp_path / "normal", tmp_path / "model")
+    assert [outlier.video for outlier in detector.metadata.calibration.left_out] == ["oops"]
+    scores = score(detector, tmp_path, street(SECONDS, 2, box))
+    assert_caught(scores, detector.threshold, box, (WIDTH, HEIGHT), since=START + 2)
