@@ -18,7 +18,7 @@ from pdiff.inference.detector import Detector
 from pdiff.inference.runtime import Runtime
 from pdiff.model import upgrade
 from pdiff.model.checkpoint import Header, SavedClip, SavedModel
-from pdiff.model.io import METADATA, ModelMetadata, require_vacant, save_model
+from pdiff.model.io import METADATA, ModelMetadata, read_metadata, require_vacant, save_model
 from pdiff.recipes.document import Overrides
 from pdiff.recipes.load import load_recipe
 from pdiff.recipes.schema import Recipe
@@ -115,6 +115,8 @@ def train(
             _tell(initial.report)
         if extending:
             _tell(f"Extending the run from step {first_step:,}. It will be calibrated afresh.")
+            if count := len(read_metadata(out).accepted):
+                logger.warning(f"What it had accepted ({count} in all) must be accepted again.")
         elif resume:
             _tell(f"Resuming from step {first_step:,}.")
         ensemble = prepared.ensemble

@@ -113,7 +113,7 @@ class ExemplarMemory(pdiff.Memory):
     keys: Tensor
 
     class Options(pdiff.Options):
-        reach: PositiveFloat = 48
+        reach: PositiveFloat = 32
         """In frame pixels. Place counts only beyond it, where twice as far is a distance of 0.5."""
         resolution: PositiveFloat = 0.15
         """Of patterns that are written together, one stands for all within this distance."""

@@ -22,8 +22,8 @@ _SLOW, _STEPS_THAT_MATTER = 1.7, 3
 _FOLLOW = 13
 """The side, in cells of 8 pixels, of the square within which smoothing follows a moving thing."""
 _SECONDS_A_PEAK_SPARED, _MOST_PEAKS_SPARED = 120, 5
-_FAINT = 0.2
-"""Evidence under this share of the least threshold is neither remembered nor looked up."""
+_FAINT, _ALARMING = 0.2, 0.8
+"""In least thresholds: the evidence that is looked up, and that must be near to remember it."""
 _MOST_SIGNATURES = 20_000
 
 
@@ -50,7 +50,7 @@ class PositiveSum(WeightedSum):
         """The threshold of a camera whose normal scores never rise above zero."""
         accepted: pdiff.Choice[pdiff.Memory] = pdiff.choose("exemplars")
         """Holds what `pdiff accept` was told is normal. It must be `exemplars` or a subclass."""
-        likeness: tuple[PositiveFloat, PositiveFloat] = (0.45, 0.6)
+        likeness: tuple[PositiveFloat, PositiveFloat] = (0.35, 0.5)
         """Evidence is dropped within the first distance of it, and kept beyond the second."""
 
     @classmethod
@@ -105,10 +105,13 @@ class PositiveSum(WeightedSum):
         terms = self._terms(pooled)
         if self.reads_observations and (where := self._stands_out(terms)).any():
             found, places = self._signatures(pooled, terms, where)
-            distance = self.accepted(found[..., None, None], places).distance[:, 0, 0]
+            recall = self.accepted(found[..., None, None], places)
+            distance, weights = torch.zeros_like(terms[:, 0]), self._evidence(terms) * where
+            distance[where] = recall.distance[:, 0, 0]
+            # A thing is judged whole, or its one odd corner would raise the alarm.
+            distance = pdiff.box_mean(distance * weights, 5) / (pdiff.box_mean(weights, 5) + 1e-6)
             near, far = self.options.likeness
-            alike = torch.zeros_like(terms[:, 0])
-            alike[where] = ((far - distance) / max(far - near, 1e-6)).clamp(0, 1)
+            alike = ((far - distance) / max(far - near, 1e-6)).clamp(0, 1) * where
             terms = terms - alike[:, None] * terms.relu()
         return pooled.with_values({"terms": terms})
 
@@ -145,6 +148,8 @@ class PositiveSum(WeightedSum):
         rows = torch.zeros(0, self.accepted.out_channels + 3).to(self.centres)
         for pooled, mask in footage:
             where = self._stands_out(terms := self._terms(pooled))
+            nearby = pdiff.dilate(self._evidence(median_of_three(terms)), 3)
+            where &= nearby > _ALARMING * self.options.least_threshold
             if mask is not None:
                 where &= functional.max_pool2d(mask, _CELL)[:, 0] > 0
             found, places = self._signatures(pooled, terms, where)

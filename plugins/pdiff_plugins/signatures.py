@@ -12,8 +12,8 @@ TRAITS = 16
 """How many channels of what a model observed are compared."""
 _NEARBY, _EXTENT = 5, 9
 """In cells: the sides of the squares over which a thing is described, and measured."""
-_STRENGTH_WEIGHT, _SIZE_WEIGHT = 0.4, 0.6
-"""The distance between two incidents of which one is e times as strong, or as large."""
+_STRENGTH_WEIGHT, _SIZE_WEIGHT = 0.8, 0.6
+"""Of the logarithms of an incident's score, and of its area."""
 
 
 def signature_length(terms: int) -> int:
@@ -51,5 +51,5 @@ def signatures(parts: Tensor, traits: Sequence[Tensor | None], where: Tensor) ->
         columns.append(kind * roots[:, term, None])
     strength = pdiff.dilate(total, _NEARBY)[:, 0][where]
     size = pdiff.box_mean(total, _EXTENT)[:, 0][where] / strength
-    measures = [_STRENGTH_WEIGHT * strength.log1p(), _SIZE_WEIGHT * size.log()]
+    measures = [_STRENGTH_WEIGHT * strength.log1p().log1p(), _SIZE_WEIGHT * size.log()]
     return torch.cat([*columns, torch.stack(measures, dim=1)], dim=1)

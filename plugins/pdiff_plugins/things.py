@@ -17,6 +17,8 @@ _CONSISTENT = 1.5
 """A reach is enough if no fold of the footage exceeds the others' tolerance by this ratio."""
 _INCIDENT = 2
 """So many times the tolerance, or its floor, is an incident even in the normal footage."""
+_LONG_ENOUGH, _NOMINAL_FPS = 60, 10
+"""In fewer seconds of footage than this, much that is normal happens only once."""
 
 
 class _Things(pdiff.Target):
@@ -77,14 +79,17 @@ class _Tolerated(_Things):
 
     def fit(self, sample: Sequence[pdiff.Clips]) -> None:
         seen = defaultdict(list)
+        seconds: dict[int, float] = defaultdict(float)
         for clips in sample:
             values = super().observe(clips)
             for camera in clips.cameras.unique().tolist():
-                seen[camera].append(values[clips.cameras == camera].amax(0))
+                own = values[clips.cameras == camera]
+                seen[camera].append(own.amax(0))
+                seconds[camera] += len(own) / (self.setup.fps or _NOMINAL_FPS)
         for camera, maxima in seen.items():
             folds = torch.stack(maxima).tensor_split(min(_FOLDS, len(maxima)))
             most = torch.stack([fold.amax(0) for fold in folds])
-            self.tolerance[camera] = self._tolerance_of(most)
+            self.tolerance[camera] = self._tolerance_of(most, seconds[camera] >= _LONG_ENOUGH)
 
     def observe(self, clips: pdiff.Clips) -> Tensor:
         ratios = super().observe(clips) / self.tolerance.index_select(0, clips.cameras)
@@ -92,11 +97,12 @@ class _Tolerated(_Things):
             ratios = ratios * (ratios.amax(1, keepdim=True) <= _INCIDENT)
         return 2 * ratios
 
-    def _tolerance_of(self, folds: Tensor) -> Tensor:
+    def _tolerance_of(self, folds: Tensor, is_long: bool) -> Tensor:
         """(K, h, w), from the most that each fold of one camera's footage showed."""
         least, most = sorted(max(pixels // self.cell, 1) for pixels in self.options.reach)
         floor = self.options.floor
-        folds = _without_incident(folds, most, floor)
+        if is_long:
+            folds = _without_incident(folds, most, floor)
         # A cell more than the folds need of each other.
         enough = (r for r in range(least, most) if _unexplained(folds, r - 1).max() < floor)
         reach = next(enough, most)
