@@ -215,4 +215,4 @@ def test_ped2_is_the_same_in_every_form(tmp_path, test_data):
         readers = (FrameReader(video, preprocessing) for video in (file, folder))
         for a, b in zip(*readers, strict=True):
             assert np.array_equal(a.pixels, b.pixels)
-            assert a._replace(pixels=None) == b._replace(pixels=None)
+            assert a._replace(pixels=None, source=None) == b._replace(pixels=None, source=None)

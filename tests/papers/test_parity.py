@@ -100,10 +100,10 @@ def test_every_stage_matches_on_three_patches(imported, case):
 def test_five_ddim_steps_match(imported, case, stride):
     ensemble = load_model(imported, {"models.main.score_cropper.stride": stride})[0]
     model, samples = ensemble.models["main"], []
-    # The case holds the sample before it is clamped, which is what the target is handed first.
+    # The case holds the sample before it is clamped, which is what the target is handed last.
     clamp = model.target.comparable
     model.target.comparable = lambda values: samples.append(values) or clamp(values)
     model.errors(clips_of(ensemble, case["frames"], TheNoiseImage()), ["error"])
-    error = relative_error(samples[0][0, :, ::4, ::4], case[f"sample_stride_{stride}"])
+    error = relative_error(samples[-1][0, :, ::4, ::4], case[f"sample_stride_{stride}"])
     print(error)
     assert error < TOLERANCE
