@@ -143,8 +143,22 @@ class WeightedSum(pdiff.PostProcessor):
         for camera in range(self.setup.cameras):
             own = pooled[cameras == camera] if (cameras == camera).any() else pooled
             for index, term in enumerate(self.settings.values()):
-                centre, spread = _scale_of(own[:, index], term)
+                centre, spread = self.scale_of(own[:, index], term)
                 self.centres[camera, index], self.spreads[camera, index] = centre, spread
+
+    def scale_of(self, values: Tensor, term: Term) -> tuple[float, float]:
+        """The centre and the spread, from one camera's pooled errors in order."""
+        if term.scale == "none":
+            return 0, 1
+        # Frames in which nothing was scored would otherwise set the scale of an empty scene.
+        active = values[values > 0] if values.any() else values
+        low, high = np.quantile(term.transformed(active.double()).numpy(), _QUANTILES[term.scale])
+        if term.scale == "peak":
+            low = 0
+        elif term.scale == "quantile":
+            # In a very regular scene, a slight change of noise or codec would pass for an anomaly.
+            high = max(high, low * _LEAST_RATIO)
+        return low, max(high - low, term.least_spread)
 
     def scale(self, pooled: pdiff.Errors, state: Any) -> pdiff.Errors:
         centres, spreads = self.centres[pooled.cameras], self.spreads[pooled.cameras]
@@ -252,21 +266,6 @@ def _terms_that_count(
             )
         terms[name] = term.model_copy(update={"model": model})
     return terms
-
-
-def _scale_of(values: Tensor, term: Term) -> tuple[float, float]:
-    """The centre and the spread."""
-    if term.scale == "none":
-        return 0, 1
-    # Frames in which nothing was scored would otherwise set the scale of an empty scene.
-    active = values[values > 0] if values.any() else values
-    low, high = np.quantile(term.transformed(active.double()).numpy(), _QUANTILES[term.scale])
-    if term.scale == "peak":
-        low = 0
-    elif term.scale == "quantile":
-        # In a very regular scene, a slight change of noise or codec would pass for an anomaly.
-        high = max(high, low * _LEAST_RATIO)
-    return low, max(high - low, term.least_spread)
 
 
 def median_of_three(values: Tensor) -> Tensor:

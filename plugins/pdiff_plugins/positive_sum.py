@@ -14,6 +14,7 @@ import pdiff
 from pdiff_plugins.fusion import Term, WeightedSum, median_of_three
 from pdiff_plugins.memories import ExemplarMemory
 from pdiff_plugins.signatures import signature_length, signatures, traits_of
+from pdiff_plugins.things import LONG_ENOUGH
 
 _CELL = 8
 _NOMINAL_FPS = 10
@@ -22,6 +23,7 @@ _SLOW, _STEPS_THAT_MATTER = 1.7, 3
 _FOLLOW = 13
 """The side, in cells of 8 pixels, of the square within which smoothing follows a moving thing."""
 _SECONDS_A_PEAK_SPARED, _MOST_PEAKS_SPARED = 120, 5
+_LONGEST_INCIDENT = 12  # Seconds.
 _FAINT, _ALARMING = 0.2, 0.8
 """In least thresholds: the evidence that is looked up, and that must be near to remember it."""
 _MOST_SIGNATURES = 20_000
@@ -100,6 +102,14 @@ class PositiveSum(WeightedSum):
             if name.endswith(".observed"):
                 maps[name] = traits_of(values, grid)
         return pooled.with_values(maps, scalars)
+
+    def scale_of(self, values: Tensor, term: Term) -> tuple[float, float]:
+        """No one stretch sets a `peak` scale, or an incident there would hide itself."""
+        fps = self.setup.fps or _NOMINAL_FPS
+        if term.scale == "peak" and len(values) >= LONG_ENOUGH * fps:
+            away = (torch.arange(len(values)) - values.argmax()).abs()
+            values = values[away > _LONGEST_INCIDENT * fps]
+        return super().scale_of(values, term)
 
     def scale(self, pooled: pdiff.Errors, state: Any) -> pdiff.Errors:
         terms = self._terms(pooled)

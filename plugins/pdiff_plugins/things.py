@@ -17,7 +17,8 @@ _CONSISTENT = 1.5
 """A reach is enough if no fold of the footage exceeds the others' tolerance by this ratio."""
 _INCIDENT = 2
 """So many times the tolerance, or its floor, is an incident even in the normal footage."""
-_LONG_ENOUGH, _NOMINAL_FPS = 60, 10
+_NOMINAL_FPS = 10
+LONG_ENOUGH = 60
 """In fewer seconds of footage than this, much that is normal happens only once."""
 
 
@@ -89,7 +90,7 @@ class _Tolerated(_Things):
         for camera, maxima in seen.items():
             folds = torch.stack(maxima).tensor_split(min(_FOLDS, len(maxima)))
             most = torch.stack([fold.amax(0) for fold in folds])
-            self.tolerance[camera] = self._tolerance_of(most, seconds[camera] >= _LONG_ENOUGH)
+            self.tolerance[camera] = self._tolerance_of(most, seconds[camera] >= LONG_ENOUGH)
 
     def observe(self, clips: pdiff.Clips) -> Tensor:
         ratios = super().observe(clips) / self.tolerance.index_select(0, clips.cameras)

@@ -25,7 +25,7 @@ score:
       window: 28
       scale: peak
       least_spread: 11 # What familiar things leave unexplained.
-      onset: 1.1 # New people are always a little unfamiliar.
+      onset: 1.2 # New people are always a little unfamiliar.
       weight: 6
 
 sizes:

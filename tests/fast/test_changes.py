@@ -109,7 +109,6 @@ def test_a_van_parks_becomes_part_of_the_scene_and_leaves(models, pictures, tmp_
         assert_has_its_own_event(scores, detector.threshold, each)
 
 
-@pytest.mark.xfail(reason="an open event takes in what starts within its reach", strict=False)
 def test_a_runner_who_starts_close_to_a_parked_van_is_another_event(detector, pictures, tmp_path):
     scenery = list(dissolving(pictures(site.LATER), 60))[: 20 * site.FPS]
     scores = detector.score(record(tmp_path / "test.mp4", film(scenery, 3, VAN, runner(14))))

@@ -114,4 +114,5 @@ def test_an_incident_in_the_training_footage_is_named_and_still_caught(tmp_path)
     detector = pdiff.train("fast", tmp_path / "normal", tmp_path / "model")
     assert [outlier.video for outlier in detector.metadata.calibration.left_out] == ["oops"]
     scores = score(detector, tmp_path, street(SECONDS, 2, box))
-    assert_caught(scores, detector.threshold, box, (WIDTH, HEIGHT), since=START + 2)
+    # It has the road's colour, so only its staying tells.
+    assert_caught(scores, detector.threshold, box, (WIDTH, HEIGHT), since=START + 2.5)
