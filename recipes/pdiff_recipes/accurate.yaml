@@ -27,6 +27,7 @@ score:
       least_spread: 11 # What familiar things leave unexplained.
       onset: 1.2 # New people are always a little unfamiliar.
       weight: 6
+inference: {threads: shared} # The backbone is most of the work, so it gets every core.
 
 sizes:
   tiny:
