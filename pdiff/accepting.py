@@ -13,10 +13,9 @@ from torch import Tensor
 from pdiff.core.postprocessing import Errors
 from pdiff.core.registry import blaming
 from pdiff.errors import PdiffError
-from pdiff.files import locked
 from pdiff.inference.detector import Detector
 from pdiff.inference.stream import Step
-from pdiff.model.io import Acceptance, load_model, read_metadata, save_model
+from pdiff.model.io import Acceptance, load_model, locked_model, read_metadata, save_model
 from pdiff.report.marked import ScoredEvent, find_events
 from pdiff.results import Event
 from pdiff.video.datasets import find_videos
@@ -53,8 +52,7 @@ def accept(
         raise PdiffError("Give videos or events to accept.")
     recordings = group_recordings(find_videos(videos, split="test", fps=fps)) if videos else []
     found = find_events(Path(results), ids) if results is not None else []
-    read_metadata(model)  # Taking the lock would make a folder that isn't there.
-    with locked(model):
+    with locked_model(model):
         detector = Detector(*load_model(model), device)
         detector.require_scales()
         detector.runtime.passes_observations = True
@@ -72,8 +70,7 @@ def accepted(model: str | Path) -> list[Acceptance]:
 def undo_accept(model: str | Path, numbers: Iterable[int]) -> list[Acceptance]:
     """Take back what was accepted under these numbers, and give it."""
     model, numbers = Path(model), set(numbers)
-    read_metadata(model)
-    with locked(model):
+    with locked_model(model):
         ensemble, metadata = load_model(model)
         if unknown := numbers - {each.number for each in metadata.accepted}:
             raise PdiffError(

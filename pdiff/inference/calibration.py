@@ -16,7 +16,6 @@ from pdiff.console import duration, progress
 from pdiff.core.postprocessing import Errors, NormalScores
 from pdiff.core.registry import blaming
 from pdiff.errors import FootageError, PdiffError
-from pdiff.files import locked
 from pdiff.inference.detector import Detector
 from pdiff.inference.runtime import Runtime
 from pdiff.inference.stream import Measured, Stream
@@ -27,7 +26,8 @@ from pdiff.model.io import (
     CameraCalibration,
     Outlier,
     load_model,
-    read_metadata,
+    locked_model,
+    release_level,
     save_model,
 )
 from pdiff.recipes.document import Overrides
@@ -80,8 +80,7 @@ def calibrate(
         raise PdiffError(f"The false-alarm rate must be above 0, not {false_alarms_per_hour:g}.")
     videos = find_videos(data, split="train", fps=fps)
     model = Path(model)
-    read_metadata(model)  # Taking the lock would make a folder that isn't there.
-    with locked(model):
+    with locked_model(model):
         detector = Detector(*load_model(model, overrides, recalibrating=True), device)
         metadata = detector.metadata
         keeps_scales = detector.ensemble.postprocessor.is_calibrated and not afresh
@@ -407,7 +406,7 @@ class _Thresholds:
         return []
 
     def _release(self, threshold: float, usual: float) -> float:
-        return usual + self._release_share * (threshold - usual)
+        return release_level(threshold, usual, self._release_share)
 
     def _lowered(
         self,

@@ -101,9 +101,14 @@ class Calibration(_Record):
             raise PdiffError(f"The threshold must be a finite number, not {threshold}.")
         top = max(self.cameras, key=lambda camera: camera.threshold, default=None)
         usual = min(top.usual if top else 0, threshold)
-        level = usual + release * (threshold - usual)
+        level = release_level(threshold, usual, release)
         changes = {"threshold": threshold, "release": level, "alarms_per_hour": None}
         return self.model_copy(update=changes)
+
+
+def release_level(threshold: float, usual: float, share: float) -> float:
+    """The score under which an event ends."""
+    return usual + share * (threshold - usual)
 
 
 class Acceptance(_Record):
@@ -280,6 +285,14 @@ def read_metadata(folder: Path) -> ModelMetadata:
         metadata = ModelMetadata.model_validate(upgrade.metadata(fields))
         _require_threshold(fields["calibration"])
     return metadata
+
+
+@contextmanager
+def locked_model(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a model folder that exists."""
+    read_metadata(folder)  # Taking the lock would make a folder that isn't there.
+    with locked(folder):
+        yield
 
 
 def _require_threshold(calibration: Mapping[str, Any]) -> None:

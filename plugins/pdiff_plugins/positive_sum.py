@@ -14,10 +14,9 @@ import pdiff
 from pdiff_plugins.fusion import Term, WeightedSum, median_of_three
 from pdiff_plugins.memories import ExemplarMemory
 from pdiff_plugins.signatures import signature_length, signatures, traits_of
-from pdiff_plugins.things import LONG_ENOUGH
+from pdiff_plugins.things import LONG_ENOUGH, NOMINAL_FPS
 
 _CELL = 8
-_NOMINAL_FPS = 10
 _SLOW, _STEPS_THAT_MATTER = 1.7, 3
 """Frames are slow if one of the last few steps took so many working periods."""
 _FOLLOW = 13
@@ -73,7 +72,7 @@ class PositiveSum(WeightedSum):
         alone = [[index] for index, term in enumerate(terms) if term.onset is not None]
         self._groups = [summed, *alone] if summed else alone
 
-        frames_a_tenth = min((setup.fps or _NOMINAL_FPS) / _NOMINAL_FPS, 1)
+        frames_a_tenth = min((setup.fps or NOMINAL_FPS) / NOMINAL_FPS, 1)
         left = max(round(options.lookahead * frames_a_tenth) - self._despike_reach, 0)
         self._map_reach = min(round(1.3 * options.map_smoothing * frames_a_tenth), left)
         self._score_reach = min(round(3 * options.smoothing * frames_a_tenth), left)
@@ -105,7 +104,7 @@ class PositiveSum(WeightedSum):
 
     def scale_of(self, values: Tensor, term: Term) -> tuple[float, float]:
         """No one stretch sets a `peak` scale, or an incident there would hide itself."""
-        fps = self.setup.fps or _NOMINAL_FPS
+        fps = self.setup.fps or NOMINAL_FPS
         if term.scale == "peak" and len(values) >= LONG_ENOUGH * fps:
             away = (torch.arange(len(values)) - values.argmax()).abs()
             values = values[away > _LONGEST_INCIDENT * fps]
@@ -237,7 +236,7 @@ def _gaussian(times: np.ndarray, tenths: float, reach: int) -> Tensor:
     if not reach:
         return torch.eye(len(times))
     rows = np.arange(len(times))
-    weights = np.exp(-0.5 * np.square((times[:, None] - times) * _NOMINAL_FPS / tenths))
+    weights = np.exp(-0.5 * np.square((times[:, None] - times) * NOMINAL_FPS / tenths))
     weights[np.abs(rows[:, None] - rows) > reach] = 0
     weights[weights < 1e-6] = 0  # Denormal numbers are slow.
     return torch.from_numpy(weights / weights.sum(1, keepdims=True))

@@ -17,7 +17,7 @@ _CONSISTENT = 1.5
 """A reach is enough if no fold of the footage exceeds the others' tolerance by this ratio."""
 _INCIDENT = 2
 """So many times the tolerance, or its floor, is an incident even in the normal footage."""
-_NOMINAL_FPS = 10
+NOMINAL_FPS = 10
 LONG_ENOUGH = 60
 """In fewer seconds of footage than this, much that is normal happens only once."""
 
@@ -86,7 +86,7 @@ class _Tolerated(_Things):
             for camera in clips.cameras.unique().tolist():
                 own = values[clips.cameras == camera]
                 seen[camera].append(own.amax(0))
-                seconds[camera] += len(own) / (self.setup.fps or _NOMINAL_FPS)
+                seconds[camera] += len(own) / (self.setup.fps or NOMINAL_FPS)
         for camera, maxima in seen.items():
             folds = torch.stack(maxima).tensor_split(min(_FOLDS, len(maxima)))
             most = torch.stack([fold.amax(0) for fold in folds])
