@@ -11,21 +11,18 @@ from torch import Tensor
 from torch.nn import functional
 
 import pdiff
+from pdiff_plugins.accepted import Accepted, Findings
 from pdiff_plugins.fusion import Term, WeightedSum, median_of_three
 from pdiff_plugins.memories import ExemplarMemory
-from pdiff_plugins.signatures import signature_length, signatures, traits_of
+from pdiff_plugins.signatures import signature_length
 from pdiff_plugins.things import LONG_ENOUGH, NOMINAL_FPS
 
-_CELL = 8
 _SLOW, _STEPS_THAT_MATTER = 1.7, 3
 """Frames are slow if one of the last few steps took so many working periods."""
 _FOLLOW = 13
 """The side, in cells of 8 pixels, of the square within which smoothing follows a moving thing."""
 _SECONDS_A_PEAK_SPARED, _MOST_PEAKS_SPARED = 120, 5
 _LONGEST_INCIDENT = 12  # Seconds.
-_FAINT, _ALARMING = 0.2, 0.8
-"""In least thresholds: the evidence that is looked up, and that must be near to remember it."""
-_MOST_SIGNATURES = 20_000
 
 
 class PlaceTerm(Term):
@@ -82,6 +79,7 @@ class PositiveSum(WeightedSum):
         if not isinstance(accepted, ExemplarMemory):
             raise pdiff.RecipeError(f"score.accepted: '{accepted.name}' can't be written into")
         self.accepted = accepted
+        self._known = Accepted(accepted, options.terms, options.least_threshold, options.likeness)
 
     @property
     def reads_observations(self) -> bool:
@@ -96,11 +94,7 @@ class PositiveSum(WeightedSum):
             everywhere = cells.flatten(1).kthvalue(cells[0].numel() // 4 + 1).values
             maps[name] = cells.sub_(everywhere[:, None, None]).relu_()
         scalars = {name: cells.amax((1, 2)) for name, cells in maps.items()}
-        grid = (self.setup.height // _CELL, self.setup.width // _CELL)
-        for name, values in errors.maps.items():
-            if name.endswith(".observed"):
-                maps[name] = traits_of(values, grid)
-        return pooled.with_values(maps, scalars)
+        return pooled.with_values(maps | self._known.traits(errors), scalars)
 
     def scale_of(self, values: Tensor, term: Term) -> tuple[float, float]:
         """No one stretch sets a `peak` scale, or an incident there would hide itself."""
@@ -112,16 +106,8 @@ class PositiveSum(WeightedSum):
 
     def scale(self, pooled: pdiff.Errors, state: Any) -> pdiff.Errors:
         terms = self._terms(pooled)
-        if self.reads_observations and (where := self._stands_out(terms)).any():
-            found, places = self._signatures(pooled, terms, where)
-            recall = self.accepted(found[..., None, None], places)
-            distance, weights = torch.zeros_like(terms[:, 0]), self._evidence(terms) * where
-            distance[where] = recall.distance[:, 0, 0]
-            # A thing is judged whole, or its one odd corner would raise the alarm.
-            distance = pdiff.box_mean(distance * weights, 5) / (pdiff.box_mean(weights, 5) + 1e-6)
-            near, far = self.options.likeness
-            alike = ((far - distance) / max(far - near, 1e-6)).clamp(0, 1) * where
-            terms = terms - alike[:, None] * terms.relu()
+        if self.reads_observations:
+            terms = self._known.silenced(terms, self._findings(pooled, terms))
         return pooled.with_values({"terms": terms})
 
     def fuse(self, scaled: pdiff.Errors) -> pdiff.Fused:
@@ -154,18 +140,8 @@ class PositiveSum(WeightedSum):
         return max(normal.median, 0), threshold
 
     def remember(self, key: int, footage: Iterable[tuple[pdiff.Errors, Tensor | None]]) -> int:
-        rows = torch.zeros(0, self.accepted.out_channels + 3).to(self.centres)
-        for pooled, mask in footage:
-            where = self._stands_out(terms := self._terms(pooled))
-            nearby = pdiff.dilate(self._evidence(median_of_three(terms)), 3)
-            where &= nearby > _ALARMING * self.options.least_threshold
-            if mask is not None:
-                where &= functional.max_pool2d(mask, _CELL)[:, 0] > 0
-            found, places = self._signatures(pooled, terms, where)
-            rows = torch.cat([rows, torch.cat([found, torch.stack(places, 1)], dim=1)])
-            if len(rows) > _MOST_SIGNATURES:
-                rows = rows[self.accepted.cover(*_split(rows))]
-        return self.accepted.write(key, *_split(rows))
+        found = ((self._findings(pooled, self._terms(pooled)), mask) for pooled, mask in footage)
+        return self._known.remember(key, found)
 
     def forget(self, key: int) -> None:
         self.accepted.erase(key)
@@ -194,20 +170,8 @@ class PositiveSum(WeightedSum):
             terms.append(term.weight * (scaled - (term.onset or 0)))
         return torch.stack(terms, dim=1)
 
-    def _stands_out(self, terms: Tensor) -> Tensor:
-        return self._evidence(terms) > _FAINT * self.options.least_threshold
-
-    def _signatures(
-        self, pooled: pdiff.Errors, terms: Tensor, where: Tensor
-    ) -> tuple[Tensor, pdiff.Places]:
-        """A term with no weight keeps its columns, so that the memory outlasts turning it off."""
-        own = dict(zip(self.settings, self._positive_parts(terms).unbind(1), strict=True))
-        parts = [own.get(name, torch.zeros_like(terms[:, 0])) for name in self.options.terms]
-        models = [term.model or name for name, term in self.options.terms.items()]
-        traits = [pooled.maps.get(f"{model}.observed") for model in models]
-        frame, row, column = where.nonzero(as_tuple=True)
-        places = pdiff.Places(pooled.cameras[frame], row * _CELL, column * _CELL)
-        return signatures(torch.stack(parts, dim=1), traits, where), places
+    def _findings(self, pooled: pdiff.Errors, terms: Tensor) -> Findings:
+        return Findings(pooled, self._positive_parts(terms), self._evidence(terms))
 
     def _evidence(self, terms: Tensor) -> Tensor:
         """(B, h, w): the sum of the groups above zero, or else the highest group."""
@@ -224,11 +188,6 @@ class PositiveSum(WeightedSum):
             total = terms[:, first].sum(1, keepdim=True).relu_()
             parts[:, first] *= total / (parts[:, first].sum(1, keepdim=True) + 1e-6)
         return parts
-
-
-def _split(rows: Tensor) -> tuple[Tensor, pdiff.Places]:
-    """Signatures, and the places in their last three columns."""
-    return rows[:, :-3], pdiff.Places(*rows[:, -3:].long().T)
 
 
 def _gaussian(times: np.ndarray, tenths: float, reach: int) -> Tensor:
