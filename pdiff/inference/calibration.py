@@ -40,6 +40,8 @@ from pdiff.video.source import Video
 logger = logging.getLogger(__name__)
 
 _CONFIDENCE = 0.95
+_HIGHEST_USEFUL_BOUND = 10
+"""False alarms an hour. A looser bound says nothing, and would be misread as a forecast."""
 _FRAMES_A_PEAK, _PEAKS_KEPT = 50, 100
 _FEWEST_OUTLIERS, _SECONDS_AN_OUTLIER = 2, 600
 """So many spans may be left out, and one more for so much footage. More are a pattern."""
@@ -169,9 +171,9 @@ def fit_calibration(
     calibration = thresholds.calibration(series, outliers, alarms_per_hour)
     for outlier in calibration.left_out:
         logger.warning(
-            f"{outlier.video} stood out from {outlier.start:.1f} s to {outlier.end:.1f} s, and was "
-            "left out of the threshold. If it is normal, run `pdiff calibrate` on it with "
-            "--keep-outliers."
+            f"{outlier.video} looks anomalous from {outlier.start:.1f} s to {outlier.end:.1f} s, "
+            "so that part was not used to set the threshold. If it is normal, run "
+            "`pdiff calibrate` on it with --keep-outliers."
         )
     return calibration
 
@@ -480,17 +482,27 @@ def describe(calibration: Calibration, wanted: float | None = None) -> str:
         opening += f" The highest score in the normal footage was {calibration.highest:.4g}."
     if (rate := calibration.alarms_per_hour) is None:
         return (
-            f"{opening} It rests on footage that training saw, so it promises no false-alarm "
-            "rate. Run `pdiff calibrate` on other normal footage for one."
+            f"{opening}\nThe model was trained on all of that footage, so it can't show how often "
+            "false alarms will come. To find out, run `pdiff calibrate` on other normal video."
         )
-    shown = f"{math.ceil(rate):,}" if rate >= 10 else f"{rate:.2g}"
-    bound = (
-        f"{opening} {duration(calibration.unseen_seconds)} of the normal footage was new to the "
-        f"model, which can only rule out more than {shown} false alarms an hour (95% confidence)."
-    )
-    goal = wanted or 1
-    if rate <= goal:
-        return bound
-    needed = duration(upper_rate(0, 3600) * 3600 / goal)
-    unmet = " That is more than you asked for." if wanted else ""
-    return f"{bound}{unmet} To guarantee {goal:g} an hour, run `pdiff calibrate` on {needed} of it."
+    goal, unseen = wanted or 1, duration(calibration.unseen_seconds)
+    lines = [opening]
+    if rate <= max(goal, _HIGHEST_USEFUL_BOUND):
+        shown = f"{math.ceil(rate):,}" if rate >= 10 else f"{rate:.2g}"
+        lines.append(
+            f"{unseen} of it was new to the model. On similar footage, false alarms will not "
+            f"exceed {shown} an hour (95% confidence). That is an upper limit, not a forecast."
+        )
+    else:
+        lines.append(
+            f"Only {unseen} of it was new to the model, which is too little to show how rare "
+            "false alarms will be."
+        )
+    if rate > goal:
+        needed = duration(upper_rate(0, 3600) * 3600 / goal)
+        unmet = "The rate that you asked for is not guaranteed. " if wanted else ""
+        lines.append(
+            f"{unmet}To guarantee fewer than {goal:g} an hour, run `pdiff calibrate` on at least "
+            f"{needed} of normal video that the model was not trained on."
+        )
+    return "\n".join(lines)

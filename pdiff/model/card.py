@@ -83,8 +83,9 @@ def _threshold(calibration: "Calibration") -> str:
     if calibration.alarms_per_hour is None:
         return f"{calibration.threshold:.4g}, with no bound on false alarms"
     return (
-        f"{calibration.threshold:.4g}, with at most {calibration.alarms_per_hour:,.1f} false "
-        f"alarms an hour (95% confidence, from {duration(calibration.unseen_seconds)} of footage)"
+        f"{calibration.threshold:.4g}, checked on {duration(calibration.unseen_seconds)} of unseen "
+        f"footage. That limits false alarms to {calibration.alarms_per_hour:,.1f} an hour with 95% "
+        "confidence, which is not a forecast: the real rate may be far lower"
     )
 
 

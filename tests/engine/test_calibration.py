@@ -40,13 +40,16 @@ def test_the_promise_is_the_poisson_bound_for_the_unseen_footage(model, tmp_path
     calibration = pdiff.calibrate(model, usual(tmp_path / "new.mp4", 30, 20))
     assert calibration.unseen_seconds == pytest.approx(29.4)
     assert calibration.alarms_per_hour == pytest.approx(-math.log(0.05) * 3600 / 29.4)
-    assert "on 3.0 h of it" in describe(calibration)
+    assert "on at least 3.0 h of normal video" in describe(calibration)
+    assert "too little to show" in describe(calibration)
+    assert "not exceed 367 an hour" in describe(calibration, wanted=400)
+    assert "asked for is not guaranteed" in describe(calibration, wanted=300)
     assert pdiff.Detector.load(model).threshold == calibration.threshold
     assert (model / "weights.safetensors").read_bytes() == weights
 
 
 def test_training_footage_and_copies_back_no_promise(model, normal_footage, tmp_path):
-    assert "promises no false-alarm rate" in describe(pdiff.calibrate(model, normal_footage))
+    assert "can't show how often false alarms" in describe(pdiff.calibrate(model, normal_footage))
     first = usual(tmp_path / "new.mp4", 10, 20)
     both = [first, shutil.copy(first, tmp_path / "copy.mp4")]
     assert pdiff.calibrate(model, both).unseen_seconds == pytest.approx(9.4)

@@ -218,7 +218,7 @@ class TestOutliers:
         clean = train(tmp_path / "clean", self.footage(), score)
         spoilt = train(tmp_path / "spoilt", self.footage((200, 280, 200)), score)
         assert self.left_out(spoilt.metadata.calibration) == [("normal", 20, 28)]
-        assert "normal stood out from 20.0 s to 28.0 s" in capsys.readouterr().err
+        assert "normal looks anomalous from 20.0 s to 28.0 s" in capsys.readouterr().err
         assert spoilt.threshold == pytest.approx(clean.threshold)
         assert scores(spoilt, *series([90])) == pytest.approx(scores(clean, *series([90])))
 
