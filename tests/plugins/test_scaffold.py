@@ -90,6 +90,6 @@ def test_the_tutorial_runs_as_printed_and_ends_in_the_example(normal_footage, tm
             assert language == "text"
             assert code in printed
     assert "1 passed" in printed
-    assert (work / "results/scores.csv").exists()
-    assert "pdiff-edges" in (work / "model/model.json").read_text()
+    assert (work / "edges-results/scores.csv").exists()
+    assert "pdiff-edges" in (work / "edges-model/model.json").read_text()
     assert sources(work / "edges") == sources(ROOT / "plugins/example")
