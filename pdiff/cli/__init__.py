@@ -11,7 +11,7 @@ from pdiff.console import guard_output, printable, show_messages
 from pdiff.errors import PdiffError
 
 app = typer.Typer(
-    help="Learn a fixed camera's normal footage, and flag what departs from it.",
+    help="Learn what is normal for a fixed camera, and find anomalies in its video.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -20,17 +20,18 @@ def accept(
         Argument(metavar="[VIDEO]...", help="Footage in which everything is normal."),
     ] = None,
     results: Annotated[
-        Path | None, Option(metavar="DIR", help="The results that hold the events to accept.")
+        Path | None, Option(metavar="DIR", help="The folder that score or eval wrote.")
     ] = None,
     event: Annotated[
-        list[str] | None, Option(metavar="ID", help="An event of --results that was normal.")
+        list[str] | None, Option(metavar="ID", help="The id of an event in --results to accept.")
     ] = None,
     marked: Annotated[
-        Path | None, Option(metavar="FILE", help="The events that were marked in the report.")
+        Path | None, Option(metavar="FILE", help="The normal.json that you saved from the report.")
     ] = None,
     list_: Annotated[bool, Option("--list", help="Show what has been accepted.")] = False,
     undo: Annotated[
-        list[int] | None, Option(metavar="NUMBER", help="Take back what --list shows under it.")
+        list[int] | None,
+        Option(metavar="NUMBER", help="Undo the entry with this number in --list."),
     ] = None,
     fps: options.Fps = None,
     device: options.Device = None,

@@ -9,9 +9,9 @@ from pdiff.cli import options
 from pdiff.errors import PdiffError
 
 _PARTS = (
-    "fast, in-memory, ma-pdm and start-up, which are the default; or accurate, 1080p, agreement, "
-    "training, waiting, compiled, compiled-training, memory, scaling, watch, soak or all; "
-    "or day, which all leaves out."
+    "What to measure. The default is fast, in-memory, ma-pdm and start-up. The others are "
+    "accurate, 1080p, agreement, training, waiting, compiled, compiled-training, memory, "
+    "scaling, watch, soak and day. 'all' is every part but day."
 )
 
 
@@ -26,10 +26,12 @@ def bench(
         Path | None, Option(help="A trained reduced `ma-pdm`, for agreement. Default: train one.")
     ] = None,
     accurate: Annotated[
-        Path | None, Option(help="A trained `accurate`, for the part of that name.")
+        Path | None, Option(help="A trained `accurate`, for --part accurate.")
     ] = None,
     part: Annotated[list[str] | None, Option(help=_PARTS)] = None,
-    hours: Annotated[float, Option(min=0.01, help="How long the part day's day lasts.")] = 24,
+    hours: Annotated[
+        float, Option(min=0.01, help="The length of the simulated day, for --part day.")
+    ] = 24,
     out: Annotated[Path | None, Option(metavar="FILE", help="Save the figures as JSON.")] = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
@@ -49,10 +51,12 @@ def bench(
 
 
 def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="Where to put it all.")] = Path("demo"),
+    out: Annotated[
+        Path, Option(metavar="DIR", help="The folder for the videos, the model and the results.")
+    ] = Path("demo"),
     device: options.Device = None,
 ) -> None:
-    """Generate a scene, learn it, and find the anomalies in it."""
+    """Generate a street scene, train on it, and find its anomalies."""
     from pdiff.demo.run import run_demo
     from pdiff.training.trainer import Interrupted
 
@@ -65,7 +69,7 @@ def demo(
 def sweep(
     name: Annotated[
         str | None,
-        Argument(metavar="[SWEEP]", help="A shipped name or a YAML file. None lists the names."),
+        Argument(metavar="[SWEEP]", help="A built-in sweep or a YAML file. Omit it to list them."),
     ] = None,
     data: Annotated[
         list[str] | None,
@@ -75,20 +79,25 @@ def sweep(
         ),
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="For models, scores and tables.")
+        Path | None, Option(metavar="DIR", help="The folder for models, scores and tables.")
     ] = None,
     test: Annotated[
-        Path | None, Option(metavar="PATH", help="The test footage, if --data is no benchmark.")
+        Path | None, Option(metavar="PATH", help="The test footage, unless --data is a benchmark.")
     ] = None,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="The test footage's labels.")
     ] = None,
     recipes: Annotated[
         list[str] | None,
-        Option("--recipe", metavar="RECIPE", help="Repeat it to replace the sweep's rows."),
+        Option(
+            "--recipe",
+            metavar="RECIPE",
+            help="Use this recipe in place of the sweep's. Repeatable.",
+        ),
     ] = None,
     seeds: Annotated[
-        list[int] | None, Option("--seed", min=0, help="Repeat it to replace the sweep's seeds.")
+        list[int] | None,
+        Option("--seed", min=0, help="Use this seed in place of the sweep's. Repeatable."),
     ] = None,
     jobs: Annotated[int, Option(min=1, help="How many models to work on at once.")] = 1,
     size: options.Size = None,
@@ -97,7 +106,7 @@ def sweep(
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """Train and judge a table of recipes. Run it again to go on where it stopped."""
+    """Train and evaluate a table of recipes. Run it again to resume."""
     from pdiff.sweeps.plan import load_sweep, shipped_sweeps
 
     if name is None:

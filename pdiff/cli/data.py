@@ -13,7 +13,9 @@ app = typer.Typer(help="Check footage and labels, or download a benchmark.", no_
 @app.command()
 def check(
     path: Annotated[Path, typer.Argument(help="A video, a folder, or a benchmark's root.")],
-    labels: Annotated[Path | None, typer.Option(help="Labels to fit to the footage.")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="Check these labels against the footage too.")
+    ] = None,
     fps: Fps = None,
     plugins: Plugins = None,
 ) -> None:

@@ -21,11 +21,13 @@ Plugins = Annotated[
         "--plugin",
         metavar="FILE",
         callback=_load_plugins,
-        help="Run this Python file and offer its components.",
+        help="Load the components in this Python file.",
     ),
 ]
 """The files are loaded as the command line is read, so a command need not use the value."""
-RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A shipped name or a YAML file.")]
+RecipeName = Annotated[
+    str, Argument(metavar="RECIPE", help="A built-in recipe, such as fast, or a YAML file.")
+]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
 AnyModel = Annotated[
     Path, Argument(metavar="MODEL", help="A model folder, a checkpoint, or hf://OWNER/NAME.")
@@ -47,7 +49,7 @@ Minutes = Annotated[
 ]
 Trust = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Accept the certificates in this PEM file, from cameras."),
+    Option(metavar="FILE", help="Trust the camera certificates in this PEM file."),
 ]
 Sets = Annotated[
     list[str] | None,
@@ -55,11 +57,14 @@ Sets = Annotated[
 ]
 ScoringSets = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change how it scores, as in score.smoothing=2."),
+    Option("--set", metavar="KEY=VALUE", help="Change a scoring setting, as in score.smoothing=2."),
 ]
-Size = Annotated[str | None, Option(help="One of the recipe's sizes, such as reduced or tiny.")]
+Size = Annotated[
+    str | None, Option(help="Use a preset size of the recipe, such as tiny for a quick trial.")
+]
 Fps = Annotated[
-    float | None, Option(help="The frame rate of folders of frames and of bare streams.")
+    float | None,
+    Option(help="The frame rate, for folders of frames and raw streams such as .h264."),
 ]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: a GPU if there is one.")]
 Ignores = Annotated[
@@ -67,7 +72,7 @@ Ignores = Annotated[
     Option(
         "--ignore",
         metavar="REGION",
-        help="Leave out X_MIN,Y_MIN,X_MAX,Y_MAX in source pixels, or the white of a mask image.",
+        help="Ignore a rectangle, X_MIN,Y_MIN,X_MAX,Y_MAX in pixels, or a mask image's white area.",
     ),
 ]
 Threshold = Annotated[

@@ -23,7 +23,8 @@ def _list_by_default(context: Context, plugins: options.Plugins = None) -> None:
 @app.command("list")
 def list_components(
     only: Annotated[
-        str | None, Argument(metavar="[WORD]", help="Only this kind, name or origin.")
+        str | None,
+        Argument(metavar="[WORD]", help="List only components of this kind, name or plugin."),
     ] = None,
     plugins: options.Plugins = None,
 ) -> None:
@@ -51,7 +52,9 @@ def list_components(
 def new(
     name: Annotated[str, Argument(metavar="NAME", help="The component's name, such as my-edges.")],
     kind: Annotated[str, Option(help="The interface that it implements.")] = "condition",
-    out: Annotated[Path | None, Option(metavar="DIR", help="Default: the name, here.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder to write. Default: NAME.")
+    ] = None,
 ) -> None:
     """Start an installable plugin: a working component, its test and a recipe."""
     from pdiff.scaffold import scaffold

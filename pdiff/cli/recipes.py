@@ -21,7 +21,7 @@ def _list_by_default(context: Context) -> None:
 
 @app.command("list")
 def list_recipes() -> None:
-    """List the shipped recipes."""
+    """List the built-in recipes."""
     from pdiff.recipes import shipped_recipes
     from pdiff.recipes.document import read_document
 
@@ -46,11 +46,11 @@ def show(
 
 @app.command()
 def copy(
-    recipe: Annotated[str, Argument(help="A shipped name.")],
-    file: Annotated[Path | None, Argument(help="Default: the recipe's name, here.")] = None,
+    recipe: Annotated[str, Argument(help="A built-in recipe.")],
+    file: Annotated[Path | None, Argument(help="The file to write. Default: RECIPE.yaml.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
 ) -> None:
-    """Copy a shipped recipe to a file that you can edit."""
+    """Copy a built-in recipe to a file that you can edit."""
     from pdiff.files import write_text
     from pdiff.recipes import recipe_path
 
@@ -71,10 +71,10 @@ def validate(
     size: options.Size = None,
     plugins: options.Plugins = None,
     quick: Annotated[
-        bool, Option("--quick", help="Only build the parts. Run none, and load no weights.")
+        bool, Option("--quick", help="Build the components, but don't run them or load weights.")
     ] = False,
 ) -> None:
-    """Check that recipes are well formed, and that their parts fit and keep their contracts."""
+    """Check that recipes are valid, and test each of their components."""
     from pdiff.model.ensemble import Ensemble, preprocessing_for
     from pdiff.recipes.load import load_recipe
     from pdiff.testing import check_recipe

@@ -28,7 +28,7 @@ def score(
     report: Annotated[bool, Option(help="Write DIR/report.html.")] = True,
     ignore: options.Ignores = None,
     fps: options.Fps = None,
-    maps: Annotated[bool, Option("--maps", help="Save heat maps in DIR/maps.")] = False,
+    maps: Annotated[bool, Option("--maps", help="Save the anomaly maps in DIR/maps.")] = False,
     sets: options.ScoringSets = None,
     threshold: options.Threshold = None,
     device: options.Device = None,
@@ -128,19 +128,24 @@ def evaluate(
         Path | None, Option(metavar="PATH", help="The test footage, or a benchmark's root.")
     ] = None,
     scores: Annotated[
-        Path | None, Option(metavar="FILE", help="Judge this CSV, from any tool, with no model.")
+        Path | None,
+        Option(metavar="FILE", help="Evaluate this CSV of scores, in place of a model."),
     ] = None,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="A CSV of intervals, or a benchmark's labels.")
     ] = None,
     protocol: Annotated[
-        str, Option(metavar="NAME", help="default, ma-pdm, min-max or padded-macro.")
+        str,
+        Option(
+            metavar="NAME",
+            help="Treat scores as a paper does: ma-pdm, min-max or padded-macro.",
+        ),
     ] = "default",
     masks: Annotated[
-        Path | None, Option(metavar="DIR", help="Pixel masks, for RBDC and TBDC.")
+        Path | None, Option(metavar="DIR", help="Ground-truth pixel masks, for RBDC and TBDC.")
     ] = None,
     tracks: Annotated[
-        Path | None, Option(metavar="FILE", help="True boxes, in place of --masks.")
+        Path | None, Option(metavar="FILE", help="Ground-truth boxes, in place of --masks.")
     ] = None,
     allow_gaps: Annotated[
         bool, Option("--allow-gaps", help="With --scores, leave out frames whose score is empty.")
@@ -153,7 +158,7 @@ def evaluate(
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """Judge a model, or a file of scores, against labels."""
+    """Evaluate a model, or a file of scores, against labels."""
     if (model is None) == (scores is None) or (model and not data):
         raise PdiffError("Give either MODEL with --data, or --scores.")
     if scores and sets:

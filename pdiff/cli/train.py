@@ -18,36 +18,48 @@ def train(
     out: Annotated[Path | None, Option(metavar="MODEL", help="The model folder to write.")] = None,
     minutes: options.Minutes = None,
     trust: options.Trust = None,
-    seed: Annotated[int, Option(min=0, help="Sets every random choice.")] = 0,
+    seed: Annotated[int, Option(min=0, help="The random seed.")] = 0,
     sets: options.Sets = None,
     size: options.Size = None,
     fps: options.Fps = None,
     device: options.Device = None,
     plugins: options.Plugins = None,
     init: Annotated[
-        Path | None, Option(metavar="MODEL", help="Fine-tune the parts of this model that fit.")
+        Path | None,
+        Option(metavar="MODEL", help="Fine-tune: start from this model's weights, where they fit."),
     ] = None,
     validate: Annotated[
-        Path | None, Option(metavar="PATH", help="Log the AUC on this footage as the run goes.")
+        Path | None, Option(metavar="PATH", help="Log the AUC on this footage during training.")
     ] = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Its labels, unless it is a benchmark.")
+        Path | None,
+        Option(metavar="FILE", help="The labels for --validate, unless it is a benchmark."),
     ] = None,
-    protocol: Annotated[str, Option(metavar="NAME", help="Its protocol, as in eval.")] = "default",
+    protocol: Annotated[
+        str, Option(metavar="NAME", help="The protocol for --validate, as in eval.")
+    ] = "default",
     validate_every: Annotated[
-        int | None, Option(min=1, metavar="STEPS", help="Default: a tenth of the run.")
+        int | None,
+        Option(
+            min=1, metavar="STEPS", help="How often to validate. Default: ten times in the run."
+        ),
     ] = None,
     keep_every: Annotated[
         int | None,
-        Option(min=1, metavar="STEPS", help="Keep a checkpoint so often, in MODEL/kept."),
+        Option(
+            min=1, metavar="STEPS", help="Keep a checkpoint in MODEL/kept, every so many steps."
+        ),
     ] = None,
     resume: Annotated[
-        bool, Option("--resume", help="Go on from the last checkpoint, or extend a finished run.")
+        bool,
+        Option("--resume", help="Continue from the last checkpoint, or extend a finished run."),
     ] = False,
     overwrite: options.Overwrite = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would take.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the recipe and a time estimate, and don't train.")
+    ] = False,
 ) -> None:
-    """Learn normal footage, and write a model folder."""
+    """Train on normal footage, and write a model folder."""
     from pdiff.distributed import is_main_process
     from pdiff.recipes.load import load_recipe
 
@@ -104,13 +116,25 @@ def calibrate(
     model: options.ModelFolder,
     data: options.Data,
     false_alarms_per_hour: Annotated[
-        float | None, Option(help="The rate to allow. Default: the least that the footage backs.")
+        float | None,
+        Option(
+            metavar="N",
+            help="Set the lowest threshold that keeps false alarms under this rate. "
+            "Default: set it above the normal scores.",
+        ),
     ] = None,
     afresh: Annotated[
-        bool, Option("--afresh", help="Forget the training footage, and measure the scales again.")
+        bool,
+        Option(
+            "--afresh", help="Calibrate on this footage alone, forgetting the training footage."
+        ),
     ] = False,
     keep_outliers: Annotated[
-        bool, Option("--keep-outliers", help="Take even what stands out from the rest as normal.")
+        bool,
+        Option(
+            "--keep-outliers",
+            help="Treat all the footage as normal, even parts that look anomalous.",
+        ),
     ] = False,
     sets: options.ScoringSets = None,
     fps: options.Fps = None,

@@ -52,16 +52,20 @@ def watch(
     ] = False,
     names: Annotated[
         list[str] | None,
-        Option("--name", metavar="NAME", help="What to call a source. Give one each, in order."),
+        Option("--name", metavar="NAME", help="A name for a source. Give one for each, in order."),
     ] = None,
     webhook: Annotated[
-        str | None, Option(metavar="URL", envvar="PDIFF_WEBHOOK", help="Post each line here too.")
+        str | None,
+        Option(
+            metavar="URL", envvar="PDIFF_WEBHOOK", help="Also post each line of JSON to this URL."
+        ),
     ] = None,
     clips: Annotated[
         Path | None, Option(metavar="DIR", help="Save a clip of each anomaly here.")
     ] = None,
     snapshots: Annotated[
-        Path | None, Option(metavar="DIR", help="Save a marked picture of each anomaly here.")
+        Path | None,
+        Option(metavar="DIR", help="Save a picture of each anomaly here, with its box."),
     ] = None,
     listen: Annotated[
         str | None,
@@ -69,22 +73,37 @@ def watch(
     ] = None,
     sinks: Annotated[
         list[str] | None,
-        Option("--sink", metavar="SINK", help="A sink's name, or '{type: NAME, OPTION: VALUE}'."),
+        Option(
+            "--sink",
+            metavar="SINK",
+            help="Also send alarms to a sink: NAME, or '{type: NAME, OPTION: VALUE}'.",
+        ),
     ] = None,
     ignore: options.Ignores = None,
     max_lag: Annotated[
-        float, Option(help="Skip live frames that have waited so many seconds.")
+        float, Option(metavar="SECONDS", help="Skip live frames that have waited this long.")
     ] = 2,
-    lost_after: Annotated[float, Option(help="Seconds of silence that mean a lost camera.")] = 5,
+    lost_after: Annotated[
+        float,
+        Option(metavar="SECONDS", help="Report a camera as lost after this long with no frame."),
+    ] = 5,
     frozen_after: Annotated[
-        float, Option(help="Seconds with no new picture that mean frozen.")
+        float,
+        Option(metavar="SECONDS", help="Report a camera as frozen after this long with no change."),
     ] = 10,
-    covered_after: Annotated[float, Option(help="Seconds with no detail that mean covered.")] = 2,
+    covered_after: Annotated[
+        float,
+        Option(
+            metavar="SECONDS", help="Report a camera as covered after this long with no detail."
+        ),
+    ] = 2,
     unscored_after: Annotated[
-        float, Option(help="Seconds of footage with no score that mean a fault.")
+        float,
+        Option(metavar="SECONDS", help="Report a fault after this much footage gets no score."),
     ] = 3,
     sink_timeout: Annotated[
-        float, Option(help="At the end, give up a sink that takes nothing for so many seconds.")
+        float,
+        Option(metavar="SECONDS", help="At the end, wait this long for a sink that is stuck."),
     ] = 60,
     trust: options.Trust = None,
     fps: options.Fps = None,

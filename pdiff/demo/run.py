@@ -23,7 +23,9 @@ def run_demo(out: Path, device: str | None = None) -> str:
     if not (out / _MARKER).exists():
         require_vacant(out, "Choose another --out.")
     write_text(out / _MARKER, "")
-    logger.info(f"Filming a street, first as usual and then with {', '.join(INCIDENTS)}.")
+    logger.info(
+        f"Generating two videos of a street: a normal one, and one with {', '.join(INCIDENTS)}."
+    )
     normal = record(out / "normal.mp4", film(walkers(_NORMAL_SECONDS, seed=0), _NORMAL_SECONDS))
     test, labels = record(out / "street.mp4", film(actors(), SECONDS)), out / "labels.csv"
     rows = (f"street,{actor.start},{actor.leaves}\n" for actor in INCIDENTS.values())

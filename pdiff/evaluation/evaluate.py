@@ -171,7 +171,7 @@ def evaluate(
     fps: float | None = None,
     allow_gaps: bool = False,
 ) -> dict[str, Any]:
-    """Judge scores against labels, and return what `metrics.json` holds.
+    """Evaluate scores against labels, and return what `metrics.json` holds.
 
     `scores` is a CSV, or maps each video's name to a score a frame (NaN for none). Regions and
     events beside a `scores.csv` are judged too. `data` is the footage: lengths are checked against

@@ -208,7 +208,7 @@ class Detector:
     def require_scales(self) -> None:
         if not self.ensemble.postprocessor.is_calibrated:
             raise ModelError(
-                "The model's errors have no scale yet for these settings. Run `pdiff calibrate` "
+                "The model is not calibrated for these settings. Run `pdiff calibrate` "
                 "on normal footage, with any --set that you score with."
             )
 

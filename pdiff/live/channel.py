@@ -281,8 +281,8 @@ class Channel:
             self._tallies[self.name].error = reason = str(error)
             logger.error(reason if self.name in reason else f"{self.name}: {reason}")
             if self.is_live:  # Whoever has only the notices must learn that it is not watched.
-                self.publisher.end("lost", stop.time, "The camera is now given up.")
-                self.publisher.start("lost", stop.time, f"{reason} It is given up.")
+                self.publisher.end("lost", stop.time, "The camera is no longer being watched.")
+                self.publisher.start("lost", stop.time, f"{reason} It is no longer being watched.")
                 return
         else:
             self.publisher.end("lost", stop.time, _ENDED)

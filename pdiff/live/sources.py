@@ -108,7 +108,9 @@ def live_source(text: str) -> LiveSource | None:
     if _WEBCAM.fullmatch(text) and not (Path(text).is_file() or Path(text).is_dir()):
         return _webcam(text.removeprefix("webcam:"))
     if (resembles_url(text) or re.search(r"\?.*=", text)) and not Path(text).exists():
-        raise FootageError(f"{redacted(text)} is no file, and a URL needs rtsp:// or http://.")
+        raise FootageError(
+            f"{redacted(text)} is not a file, and a URL must start with rtsp:// or http://."
+        )
     return None
 
 

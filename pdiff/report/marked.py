@@ -77,7 +77,9 @@ def find_events(results: Path, ids: Iterable[str]) -> list[ScoredEvent]:
             raise PdiffError(f"{results / EVENTS} has no event '{name}'. {suggest(name, events)}")
         event = events[name]
         if event.kind != "anomaly":
-            raise PdiffError(f"The event {name} is the camera fault '{event.kind}', no anomaly.")
+            raise PdiffError(
+                f"The event {name} is the camera fault '{event.kind}', and not an anomaly."
+            )
         if any(video not in scored for video, _, _ in event.parts):
             raise PdiffError(f"{results} mixes the files of two runs. Score the footage again.")
         videos = [scored[video].as_scored() for video, _, _ in event.parts]

@@ -65,7 +65,8 @@ class Prepared:
         mask = f" {masked:.1%} of the picture, such as a clock, will be ignored." if masked else ""
         return (
             f"{duration(self.store.seconds())} of footage{cameras}: {len(self.store):,} frames at "
-            f"{setup.width}x{setup.height}, {held:,} held back.{mask}{self._remark()}\n"
+            f"{setup.width}x{setup.height}, {held:,} held out for calibration."
+            f"{mask}{self._remark()}\n"
             f"{self.ensemble.parameter_count():,} parameters, {self.steps:,} steps."
         )
 
@@ -75,7 +76,7 @@ class Prepared:
             return ""
         is_black = self.store.pixels.read([0, len(self.store) - 1]).mean() < _BLACK
         what = "The footage is all black" if is_black else "Nothing moves in the footage"
-        return f"\n{what}, so the model will take anything that it sees move for an anomaly."
+        return f"\n{what}, so the model will treat any movement as an anomaly."
 
 
 def fingerprints_of(recipe: Recipe, videos: Sequence[Video]) -> dict[Video, str]:

@@ -64,7 +64,7 @@ class InitialModel:
         for name, part in offered.items():
             if part not in used and _holds_a_network(part):
                 used.add(part)
-                lines.append(f"\n  {name}: left behind, since the recipe has no such part")
+                lines.append(f"\n  {name}: not used, since the recipe has no such part")
         if not any(taken.values()):
             raise ModelError(f"No part of {self._given} fits the recipe.{''.join(lines)}")
         self.report = f"Starting from {self._given}:{''.join(lines)}"
@@ -87,9 +87,9 @@ def _holds_a_network(part: Part) -> bool:
 def _fitting(part: Part, source: Part | None) -> tuple[dict[str, Tensor], str]:
     """The weights that a part can take, and what to say of it."""
     if source is None:
-        return {}, "starts afresh, since that model has no such part"
+        return {}, "starts from scratch, since that model has no such part"
     if (source.kind, source.name) != (part.kind, part.name):
-        return {}, f"starts afresh, since it is '{part.name}' and was '{source.name}'"
+        return {}, f"starts from scratch, since it is '{part.name}' and was '{source.name}'"
     own, offered = own_weights(part), own_weights(source)
     wanted = own
     is_frozen = any(not w.requires_grad for name, w in part.named_parameters() if name in own)
@@ -97,17 +97,20 @@ def _fitting(part: Part, source: Part | None) -> tuple[dict[str, Tensor], str]:
         # Other options may name another pretrained network, of the same shapes.
         wanted = {name: weight for name, weight in own.items() if weight.requires_grad}
         if not wanted:
-            return {}, "starts afresh, since it is frozen and its options differ"
+            return {}, "starts from scratch, since it is frozen and its options differ"
     taken = {
         name: offered[name].detach()
         for name, weight in wanted.items()
         if name in offered and offered[name].shape == weight.shape
     }
     if not taken:
-        return {}, "starts afresh, since none of its weights has the same shape"
+        return {}, "starts from scratch, since none of its weights has the same shape"
     if not (rest := [name for name in own if name not in taken]):
         return taken, "loaded"
     share = sum(w.numel() for w in taken.values()) / sum(w.numel() for w in own.values())
     more = f" and {len(rest) - _NAMES_SHOWN} more" if len(rest) > _NAMES_SHOWN else ""
     names = ", ".join(rest[:_NAMES_SHOWN])
-    return taken, f"{int(100 * share)}% loaded. These don't fit, and start afresh: {names}{more}"
+    return (
+        taken,
+        f"{int(100 * share)}% loaded. These don't fit, and start from scratch: {names}{more}",
+    )

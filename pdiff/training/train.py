@@ -114,7 +114,7 @@ def train(
         if initial:
             _tell(initial.report)
         if extending:
-            _tell(f"Extending the run from step {first_step:,}. It will be calibrated afresh.")
+            _tell(f"Extending the run from step {first_step:,}. It will be calibrated again.")
             if count := len(read_metadata(out).accepted):
                 logger.warning(f"What it had accepted ({count} in all) must be accepted again.")
         elif resume:
@@ -153,7 +153,9 @@ def train(
                 keep_every,
             )
         elif validation:
-            _tell("No step is taken, so nothing is validated. Judge the model with `pdiff eval`.")
+            _tell(
+                "No step is taken, so nothing is validated. Evaluate the model with `pdiff eval`."
+            )
 
         # Calibrate and save.
         with together():

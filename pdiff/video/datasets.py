@@ -170,7 +170,9 @@ def videos_under(folder: Path, fps: float | None = None) -> list[Video]:
 def _footage_at(path: Path, split: Split, benchmarks: dict[Path, dict[Path, Video]]) -> Footage:
     if not path.exists():
         if resembles_url(str(path)):
-            raise FootageError(f"{redacted(str(path))} is no file. Only `pdiff watch` reads URLs.")
+            raise FootageError(
+                f"{redacted(str(path))} is not a file. For a live camera, use `pdiff watch`."
+            )
         raise FootageError(f"{path} does not exist.")
     dataset = dataset_around(path)
     if dataset and dataset.root == path:

@@ -88,7 +88,7 @@ def test_a_placeholder_keeps_a_token_or_a_whole_url_out_of_the_name(monkeypatch)
 
 @pytest.mark.parametrize("url", ["rtsp://admin:SEC/RET@cam/main", "http://cam/v?key=SECRET"])
 def test_commands_that_read_files_refuse_a_url_without_its_secret(url):
-    with pytest.raises(FootageError, match=r"://cam/.* Only `pdiff watch`") as caught:
+    with pytest.raises(FootageError, match=r"://cam/.* use `pdiff watch`") as caught:
         find_videos(url, split="test")
     assert "RET" not in str(caught.value)
 

@@ -146,8 +146,8 @@ def test_init_takes_what_fits_by_name_and_says_what_does_not(folder, tmp_path, c
     said = capsys.readouterr().err
     assert "main.conditions.appearance: loaded" in said
     assert "main.conditions.appearance.memory: loaded" in said
-    assert "main.conditions.place: starts afresh" in said
-    assert "% loaded. These don't fit, and start afresh: down.stem.weight" in said
+    assert "main.conditions.place: starts from scratch" in said
+    assert "% loaded. These don't fit, and start from scratch: down.stem.weight" in said
     model = tuned.ensemble.models["main"]
     for part in (lambda m: m.conditions["appearance"], lambda m: m.denoiser.up):
         torch.testing.assert_close(part(model).state_dict(), part(source).state_dict())
