@@ -43,7 +43,7 @@ def evaluation_files(videos: int) -> list[str]:
 
 @dataclass(frozen=True)
 class Event:
-    """A stretch of a video that raised an alarm. Times are in seconds, and frames inclusive."""
+    """A segment of a video that raised an alarm. Times are in seconds, and frames inclusive."""
 
     video: str
     start: float

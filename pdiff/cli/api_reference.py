@@ -20,7 +20,7 @@ Every name in `pdiff` and `pdiff.testing`. Other modules are private. `make refe
 page from the code, so change the docstrings and not the page."""
 _SECTIONS = {
     "Training": ("training", "recipes", "exporting", "model", "console"),
-    "Scoring": ("inference", "inspection", "scoring", "results"),
+    "Scoring": ("inference", "inspection", "scoring", "results", "accepting"),
     "Evaluation": ("evaluation", "labels"),
     "Footage": ("video",),
     "Live cameras": ("live",),

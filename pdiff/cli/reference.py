@@ -22,7 +22,9 @@ _OPENING = """\
 
 Every [command](#commands), [recipe key](#recipe-keys), [site key](#site-keys) and built-in
 [component](#components). `make reference` writes this page from the code, so change the
-docstrings and not the page. The [Python API](api.md) has a page of its own."""
+docstrings and not the page. The [Python API](api.md) has a page of its own, and the
+[glossary](concepts.md#glossary) explains the terms. "Eq." refers to the equations in
+[the papers](papers-equations.md)."""
 
 
 def reference() -> str:

@@ -25,7 +25,7 @@ _DRAW_STRIDE = 414_217
 
 
 class Random(ABC):
-    """Draws that belong to a clip, so that results don't depend on how clips are batched."""
+    """Random numbers for each clip, so that results don't depend on how clips are batched."""
 
     @abstractmethod
     def normal(self, *shape: int) -> Tensor:

@@ -167,7 +167,7 @@ def _check_recall(memory: Any, given: tuple[Tensor, ...], recall: Recall) -> Non
 
 @dataclass(frozen=True)
 class Wiring:
-    """What a denoiser must fit: the target's patches and the conditions' declarations."""
+    """The sizes of a denoiser's inputs: the target's patches and the conditions' guidance."""
 
     channels: int
     size: tuple[int, int]
@@ -346,7 +346,7 @@ Shape = tuple[int, ...]
 
 
 class Intake(nn.Module):
-    """Routes guidance to a denoiser's input, embedding and skips.
+    """Feeds the conditions' guidance into a denoiser's input, embedding and skips.
 
     Features that mirror the denoiser's skips are added one to one. Any other is added to every
     skip of the nearest size, through a 1×1 convolution where widths differ.

@@ -26,7 +26,7 @@ class Segment:
 
 
 class Views(NamedTuple):
-    """What a scene makes of F frames of one stream."""
+    """A scene's results for F frames of one stream."""
 
     pixels: Tensor
     """(F, C, H, W), as bytes: the frames that the models get, aligned with their backgrounds."""

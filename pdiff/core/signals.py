@@ -101,7 +101,7 @@ class Part(Component, nn.Module):
 
     @property
     def is_inspected(self) -> bool:
-        """Whether `pdiff inspect` is listening. A batch then holds one clip."""
+        """Whether `pdiff inspect` is running. A batch then holds one clip."""
         return self._records is not None
 
     def record(self, name: str, values: Tensor, places: Places | None = None) -> None:
@@ -227,7 +227,7 @@ class Window:
 
 
 class Signal(Part):
-    """A feature map computed from each run of `span` consecutive frames, with no gradients.
+    """A per-frame feature map, computed from `span` consecutive frames with no gradients.
 
     It is computed once for a run, however many clips and patches use it.
     """

@@ -212,7 +212,7 @@ def micro_auc(
     fps: float | None = None,
     allow_gaps: bool = False,
 ) -> float:
-    """The headline figure alone, after the same checks as `evaluate`."""
+    """The micro AUC alone, after the same checks as `evaluate`."""
     truth = GroundTruth(_path(labels), _path(data), fps=fps)
     return Evaluator(_load(scores), truth, protocol, allow_gaps=allow_gaps).frames.micro_auc()
 

@@ -118,13 +118,13 @@ class Detector:
         return describe_model(self.ensemble, self.metadata)
 
     def ignoring(self, *regions: Ignore) -> "Detector":
-        """The same model, blind to these rectangles (in source pixels) and masks as well."""
+        """A copy that also ignores these rectangles (in source pixels) and masks."""
         other = copy(self)
         other.ignored = Ignored((*self.ignored.regions, *regions), self.preprocessing)
         return other
 
     def with_threshold(self, threshold: float) -> "Detector":
-        """The same model, whose events start above another score."""
+        """A copy with another threshold."""
         other = copy(self)
         release = self.recipe.calibration.release
         calibration = self.metadata.calibration.with_threshold(threshold, release)
@@ -149,7 +149,7 @@ class Detector:
         keep_events: bool = True,
         gate: Gate | None = None,
     ) -> Stream:
-        """Start scoring one camera. Gathering a `batch` of pushed frames is quicker, but later."""
+        """Start scoring one camera. A larger `batch` is quicker, but delays the results."""
         self.require_scales()
         return Stream(
             self.runtime,

@@ -186,7 +186,7 @@ class Stream:
         return self.replay(self.measure(frames))
 
     def measure(self, frames: Iterable[Frame]) -> Iterator[Measured]:
-        """The first step alone, whose results calibration keeps."""
+        """Run the models and pool their errors, without scoring. Calibration keeps these."""
         ready = prefetched(batches(frames, self.runtime.batch), _BATCHES_AHEAD)
 
         def measured() -> Iterator[Measured]:
@@ -199,7 +199,7 @@ class Stream:
         return measured()
 
     def replay(self, measured: Iterable[Measured]) -> Generator[FrameScore, None, None]:
-        """The second step, to the end of the footage."""
+        """Turn the results of `measure` into scores, to the end of the footage."""
         for batch in measured:
             yield from self._finish(batch)
         yield from self.flush()

@@ -36,7 +36,7 @@ FILES = ARRAYS, PNG, PDF = "arrays.npz", "figure.png", "figure.pdf"
 
 @dataclass(frozen=True)
 class Inspection:
-    """What a model made of one frame. A notebook draws its figure."""
+    """Every stage of a model's computation for one frame. A notebook draws its figure."""
 
     video: str
     frame: int

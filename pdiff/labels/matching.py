@@ -137,7 +137,7 @@ def blaming(path: object) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Labels(ABC):
-    """Labels as read, before they meet the videos."""
+    """Labels as read from a file, before they are matched to videos."""
 
     path: Path
 

@@ -84,9 +84,9 @@ class ZoneConfig(_Section):
     """A polygon, as [x, y] corners in source pixels, or in shares of the picture from 0 to 1."""
 
     watch: Corners | None = None
-    """If a camera has such zones, nothing outside them counts."""
+    """The [x, y] corners of a polygon to watch. Nothing outside a camera's watched zones counts."""
     ignore: Corners | None = None
-    """Nothing in it counts, even within a zone to watch."""
+    """The [x, y] corners of a polygon to ignore, even where it overlaps a watched zone."""
 
     @model_validator(mode="after")
     def _has_one_polygon(self) -> Self:
@@ -109,7 +109,7 @@ class CameraConfig(_Section):
     schedule: Periods | None = None
     """When anomalies are announced, such as 'mon-fri 18:00-07:00'. Default: always."""
     least_seconds: NonNegativeFloat = 0
-    """An anomaly is announced once it has lasted this long."""
+    """The minimum duration of an anomaly. It is announced once it has lasted this long."""
     sinks: Sinks = {}
     """Sinks of its own, besides the shared ones."""
     shared_sinks: Annotated[list[Text], BeforeValidator(_as_list, list[str] | str)] | None = None
@@ -126,7 +126,7 @@ class SiteConfig(_Section):
     """Paths are relative to this file. Any text may hold ${VARIABLE} or ${file:PATH}."""
 
     cameras: dict[str, CameraConfig] = Field(min_length=1)
-    """By name."""
+    """The cameras, by names of your choosing."""
     sinks: Sinks = {}
     """The sinks that cameras share, by name."""
     settings: WatchSettings = WatchSettings()

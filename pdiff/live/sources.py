@@ -38,7 +38,7 @@ class WatchSettings(Options):
     covered_after: PositiveFloat = 2.0
     """A camera that shows almost no detail for this long is covered."""
     unscored_after: PositiveFloat = 3.0
-    """Footage that arrives and gets no score is a fault, once there is this much of it."""
+    """Report a fault once this many seconds of footage have arrived and got no score."""
     longest_retry: PositiveFloat = 10.0
     """The wait before reconnecting starts at half a second, and doubles up to this."""
     sink_timeout: PositiveFloat = 60.0

@@ -56,11 +56,12 @@ class FootageSettings(Options):
     size: Side = 256
     """The longer side of a working frame, in pixels. The other is rounded to a multiple of 16."""
     stretch: bool = False
-    """Stretch every picture to a square, instead of keeping its shape and refusing others."""
+    """Stretch every picture to a square. Otherwise the aspect ratio is kept, and footage with
+    another is refused."""
     colour: Literal["auto", "rgb", "grey"] = "auto"
     """`auto` works in grey if the training footage is grey."""
     fps: Annotated[float, Field(gt=0, le=1000)] | None = None
-    """The working frame rate. Null uses every frame."""
+    """The frame rate that the models run at. Null uses every frame."""
     resize: Literal["area", "bilinear"] = "area"
     """`bilinear` has no antialiasing, as in the papers."""
     history: Annotated[int, Field(ge=1, le=64)] = 6
@@ -73,7 +74,7 @@ class TrainSettings(Options):
     steps: NonNegativeInt | None = None
     """The length of the run. It takes precedence over `epochs`."""
     epochs: PositiveFloat = 1
-    """The length of the run, in draws of as many clips as the footage holds."""
+    """The length of the run. One epoch draws as many random clips as the footage holds."""
     batch: Annotated[int, Field(ge=1, le=65536)] = 16
     """Clips in a step, over all processes."""
     micro_batch: PositiveInt | None = None
@@ -85,13 +86,15 @@ class TrainSettings(Options):
     warmup: NonNegativeInt = 0
     """Steps over which the learning rate rises."""
     decay: Annotated[float, Field(ge=0, le=1)] = 0
-    """The final share of the run over which the learning rate falls to zero."""
+    """The final fraction of the run, over which the learning rate falls to zero."""
     clip: PositiveFloat | None = None
-    """The largest norm of each model's gradient."""
+    """Clip each model's gradient to this norm."""
     ema: Share = 0.9999
-    """The decay of the averaged weights that are saved. It is lower early in a run."""
+    """The decay of the moving average of the weights, which is what gets saved. It is lower early
+    in a run."""
     motion_bias: Share = 0
-    """The share of clips drawn in proportion to how much they move."""
+    """The fraction of clips that are drawn with a preference for motion. The rest are drawn
+    uniformly."""
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it, and otherwise fp32."""
     compile: bool = False
@@ -125,24 +128,26 @@ class EventSettings(Options):
     """From scores to events."""
 
     settle_seconds: PositiveFloat = 120
-    """A change that stays in one place for this long has become part of the scene."""
+    """An event ends once it has stayed in one place for this long, as a parked van does."""
 
 
 class CalibrationSettings(Options):
     """How normal footage sets the post-processor's statistics and the threshold."""
 
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.15
-    """The share of the training footage held back, in whole stretches."""
+    """The fraction of the footage that is held out from training, in whole segments, for
+    calibration."""
     frames: Annotated[int, Field(ge=8)] = 6000
-    """The most working frames that `train` scores for this: held-back ones first."""
+    """The most working frames that `train` scores to calibrate. Held-out frames come first."""
     margin: NonNegativeFloat = 0.25
-    """The threshold's height over the highest normal score, as a share of that one's over the
-    median."""
+    """How far the threshold lies above the highest normal score, as a fraction of that score's
+    distance from the median. `positive-sum` measures that distance from zero."""
     release: Annotated[float, Field(ge=0, le=1)] = 0.6
-    """An event ends under this share of the way from the usual score to the threshold."""
+    """The level below which an event ends: 0 is the usual score, and 1 is the threshold."""
     outlier_ratio: Annotated[float, Field(ge=1)] | None = 1.25
-    """Leave out a few spans that score this many times the threshold that the rest would set,
-    counted from the median. Null takes everything as normal."""
+    """A segment of the normal footage is left out as an outlier if it scores this many times the
+    threshold that the rest would set. Both are measured from the median. Null leaves nothing
+    out."""
 
 
 class Recipe(Options):

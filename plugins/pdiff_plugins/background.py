@@ -52,7 +52,7 @@ _DWELL_RAMPS = ((0.3, 1.3), (15, 45))
 
 
 class RunningBackground(pdiff.Extractor):
-    """What is in the picture that the stream's background lacks, for each 8-pixel cell.
+    """Background subtraction with a running background: the foreground in each 8-pixel cell.
 
     The background follows the light, and takes in a thing once it has stayed for
     `events.settle_seconds`. The channels are `PRESENCE`, `CONTRAST`, `DWELL` and `TINT`.

@@ -67,7 +67,7 @@ class Uniform(SlidingWindow):
 
 
 class MotionGated(SlidingWindow):
-    """The patches of a grid in which the target is active. The rest score zero."""
+    """The patches of a grid where the target is active, as where things move. The rest score 0."""
 
     suits_training = False
 

@@ -167,7 +167,7 @@ class CompactUNet(pdiff.Denoiser):
 
 
 class MLP(pdiff.Denoiser):
-    """A residual perceptron over a whole small patch, such as one flow vector."""
+    """A residual MLP over a whole small patch, such as one flow vector."""
 
     class Options(pdiff.Options):
         width: PositiveInt = 64

@@ -23,11 +23,13 @@ class NetworkOptions(pdiff.Options):
     default_network: ClassVar[str]
 
     pretrained: str | None = None
-    """The name on the Hugging Face hub, or a folder, to start from. Null starts at random."""
+    """The name on the Hugging Face hub, or a folder, to start from. Null starts from random
+    weights."""
     subfolder: str | None = None
     """Where the network lies in that, such as `unet` or `vae`."""
     network: str
-    """The name of its class in diffusers. Default: the pretrained one's, or the plainest."""
+    """The name of its class in diffusers. Default: the pretrained network's, or else the basic
+    class."""
     config: dict[str, JsonValue] = {}
     """That class's arguments. With `pretrained` and no `network`, they change its own."""
 

@@ -15,7 +15,7 @@ class Squared(pdiff.ErrorMap):
 
 
 class Distance(pdiff.ErrorMap):
-    """The length of the difference across channels, which a few wild pixels sway less."""
+    """The Euclidean distance across channels. Outliers affect it less than a squared error."""
 
     def forward(self, estimate: Tensor, observed: Tensor) -> Tensor:
         difference = estimate - observed

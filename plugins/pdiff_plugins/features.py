@@ -55,7 +55,7 @@ class TimmBackbone(pdiff.Extractor):
         weights: str | None = None
         """A safetensors or PyTorch file with timm's names. Null downloads the backbone's own."""
         pretrained: bool = True
-        """False keeps the random start, as a control."""
+        """False keeps the random initial weights, as a control."""
 
     def __init__(self, options: Options, setup: pdiff.Setup) -> None:
         super().__init__(options, setup)
@@ -140,7 +140,7 @@ class _Watch:
 
 
 class FeatureResidual(pdiff.Target):
-    """A backbone's features, less what a memory of normal patterns recalls for them.
+    """A backbone's features, minus the nearest match in a memory of normal patterns.
 
     It is zero except where a thing is or lately was, so the scenery raises nothing in any light.
     In a light that makes even the scenery unfamiliar, things are so too, and it shrinks to match.
@@ -155,7 +155,7 @@ class FeatureResidual(pdiff.Target):
         memory: pdiff.Choice[pdiff.Memory] = pdiff.choose("prototypes")
         """`prototypes`, or `none` to diffuse the features themselves."""
         background: pdiff.Choice[pdiff.Extractor] = pdiff.choose("running-background")
-        """Finds the things."""
+        """Finds the foreground."""
 
     def __init__(self, options: Options, setup: pdiff.Setup) -> None:
         super().__init__(options, setup)

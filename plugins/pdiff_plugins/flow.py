@@ -98,9 +98,11 @@ class LucasKanadeFlow(Flow):
         levels: tuple[Literal[1, 2, 4, 8], ...] = Field((4, 2, 2), min_length=1)
         """How much the frames are shrunk for each refinement."""
         edge: PositiveFloat = 0.04
-        """Gradients steeper than this count alike, so that dark coats don't outvote pale ones."""
+        """Gradients steeper than this get equal weight, so that high-contrast areas don't
+        dominate."""
         outlier: PositiveFloat = 0.03
-        """Pixels that miss the flow by this much, such as swinging legs, lose their say."""
+        """Pixels whose brightness misfits the flow by this much, such as swinging legs, get less
+        weight."""
         damping: PositiveFloat = 1e-4
         """The squared gradient under which a cell counts as featureless, and its flow fades."""
         fast_things: bool = False

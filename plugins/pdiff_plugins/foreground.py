@@ -24,7 +24,7 @@ _RIM = 8
 
 
 class Foreground(pdiff.Target):
-    """How the target frame differs from its camera's empty scene, whatever the light.
+    """How the target frame differs from its camera's fixed background, whatever the light.
 
     It is measured against the most that normal footage differs nearby, so a small thing stands out
     where nothing goes, and a large one doesn't where large things pass.
@@ -34,13 +34,14 @@ class Foreground(pdiff.Target):
 
     class Options(pdiff.Options):
         shrink: Literal[1, 2, 4, 8] = 4
-        """Frame pixels along a side of one of the target's."""
+        """The factor by which the target is smaller than the frame."""
         still: bool = False
         """Keep only what has not moved during the clip."""
         reach: NonNegativeInt = 16
-        """How far, in frame pixels, what was normal in one place is tolerated round it."""
+        """The radius, in frame pixels, within which what was normal in one place is also normal."""
         stray_reach: NonNegativeInt = 48
-        """How much further over the ground, if normal footage shows that some stray."""
+        """An extra radius over the ground, used if people in the normal footage stray from their
+        paths."""
         floor: PositiveFloat = 0.15
         """The least tolerance, as the logarithm of a ratio of brightness."""
 

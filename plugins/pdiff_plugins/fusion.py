@@ -29,16 +29,19 @@ class Term(pdiff.Options):
     weight: float = 1
     """Multiplies the term. At 0 the map is not computed."""
     window: PositiveInt | None = None
-    """Take the worst window of this many pixels a side. Null takes the whole frame's mean."""
+    """Average the error over a sliding window of this many pixels a side, and score the highest
+    window. Null takes the whole frame's mean."""
     transform: Literal["none", "sqrt", "log"] = "none"
     """Applied to the pooled error. `log` gives a negative PSNR, up to scale."""
     scale: Literal["none", "quantile", "range", "peak"] = "none"
-    """What of a camera's normal footage becomes 0 and 1: its median and 95th percentile, its
-    extremes, or zero and its 99th percentile."""
+    """Which values in a camera's normal footage are mapped to 0 and 1. `quantile` takes the median
+    and the 95th percentile, `range` the minimum and the maximum, and `peak` zero and the 99th
+    percentile."""
     least_spread: PositiveFloat = 1e-9
-    """The least distance between those two, so that a quiet scene doesn't magnify nothing."""
+    """The minimum distance between those two values, so that noise in a quiet scene isn't
+    magnified."""
     onset: float | None = None
-    """Count only what the scaled term has above this."""
+    """Only the part of the scaled term above this value counts."""
     description: str = ""
     """What an event says was unusual, when this term raised it."""
 
@@ -72,7 +75,8 @@ class WeightedSum(pdiff.PostProcessor):
         despike: bool = False
         """Take each place's median over three frames, which removes one-frame glitches."""
         knee: PositiveFloat | None = None
-        """Above this the sum grows only logarithmically, so that smoothing spreads no peak far."""
+        """Above this the sum grows only logarithmically, so that smoothing doesn't spread a high
+        peak far."""
         map_smoothing: NonNegativeFloat = 0
         """The σ of a Gaussian over time at each place, in working frames."""
         smoothing: NonNegativeFloat = 0

@@ -13,7 +13,7 @@ from pdiff import Choice, choose
 
 
 class PatchDiffusion(pdiff.Model):
-    """Diffuses patches of a target under any conditions, and scores how far its estimate is off."""
+    """Conditional diffusion on patches of a target. Its error is how far the estimate is off."""
 
     class Options(pdiff.Options):
         patch: PositiveInt = 64
@@ -21,7 +21,7 @@ class PatchDiffusion(pdiff.Model):
         target: Choice[pdiff.Target] = choose("next-frame")
         """What is diffused."""
         conditions: pdiff.Named[Choice[pdiff.Condition]] = {}
-        """What the denoiser is told, by names of your choosing."""
+        """The denoiser's conditions, by names of your choosing."""
         denoiser: Choice[pdiff.Denoiser] = choose("unet")
         """The network."""
         schedule: Choice[pdiff.Schedule] = choose("linear")

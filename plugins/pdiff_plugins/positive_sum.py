@@ -29,8 +29,8 @@ class PlaceTerm(Term):
     """One error map's part in the evidence at each place."""
 
     slow_discount: NonNegativeFloat = 0
-    """For a term that compares frames. While those come at about half the working rate or less, it
-    is divided by the periods between them, to this power."""
+    """Weakens a term that compares frames while the camera runs at about half the working rate or
+    less. The term is divided by the slowdown factor, raised to this power."""
 
 
 class PositiveSum(WeightedSum):
@@ -45,7 +45,7 @@ class PositiveSum(WeightedSum):
         terms: pdiff.Named[PlaceTerm] = {}  # type: ignore[assignment]
         """The evidence that is added up."""
         least_threshold: PositiveFloat = 1
-        """The threshold of a camera whose normal scores never rise above zero."""
+        """The minimum threshold. A camera gets it if its normal scores never rise above zero."""
         accepted: pdiff.Choice[pdiff.Memory] = pdiff.choose("exemplars")
         """Holds what `pdiff accept` was told is normal. It must be `exemplars` or a subclass."""
         likeness: tuple[PositiveFloat, PositiveFloat] = (0.35, 0.5)

@@ -27,7 +27,7 @@ class TimmFeatures(pdiff.Condition):
         weights: str | None = None
         """A safetensors or PyTorch file with timm's names. Null downloads the backbone's own."""
         pretrained: bool = True
-        """False keeps the random start, as a control."""
+        """False keeps the random initial weights, as a control."""
         memory: pdiff.Choice[pdiff.Memory] = pdiff.choose("patch")
         """Filters the last feature map, whose mean is the semantic vector."""
 

@@ -55,7 +55,7 @@ class DDIM(pdiff.Sampler):
 
 
 class Diffusers(DDIM):
-    """Predicts the target from pure noise with any of diffusers' schedulers for a β schedule."""
+    """Predicts the target from pure noise with any diffusers scheduler. It needs a β schedule."""
 
     class Options(DDIM.Options):
         scheduler: str = "DPMSolverMultistepScheduler"
@@ -147,13 +147,14 @@ class Direct(pdiff.Sampler):
 
 
 class Denoise(pdiff.Sampler):
-    """Denoises the observed target in one pass. What is normal survives, and the rest does not."""
+    """Denoises the observed target in one pass, which changes it little if it is normal."""
 
     class Options(pdiff.Options):
         sigma: PositiveFloat = 0.5
-        """The ratio of noise to signal that the denoiser is told of."""
+        """The noise level that the denoiser is told, as the ratio of noise to signal."""
         noise: NonNegativeFloat = 1
-        """How much of that noise is really added."""
+        """The fraction of that noise that is really added. With 0, the denoiser gets the clean
+        target."""
 
     def sample(self, predict: pdiff.Predict, observed: Tensor, random: pdiff.Random) -> Tensor:
         level = self.schedule.level_at(self.options.sigma)

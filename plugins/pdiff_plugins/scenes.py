@@ -21,7 +21,7 @@ _FRAMES_TO_IDENTIFY, _FRAMES_FOR_A_BACKGROUND = 5, 101
 
 
 class FixedCamera(pdiff.Scene):
-    """Each camera's background is its median frame, and a frame's camera is the most alike."""
+    """Keeps each camera's median frame as its background, and matches frames to the nearest."""
 
     class Options(pdiff.Options):
         cameras: int = Field(1, ge=1, le=256)
@@ -112,7 +112,7 @@ class _Pose:
 
 
 class AlignedCamera(FixedCamera):
-    """Also follows a camera that is nudged, and knows a view that training never saw.
+    """Like `fixed-camera`, but it realigns a nudged camera and reports an unknown view.
 
     Once a second, and whenever much of the picture changes, a frame's edges are registered with
     the background's. The models get frames that are moved back into line.
@@ -120,7 +120,7 @@ class AlignedCamera(FixedCamera):
 
     class Options(FixedCamera.Options):
         least_shift: PositiveFloat = 1.5
-        """The least movement to follow, in working pixels. Less is left to the models."""
+        """The smallest camera shift that is corrected, in working pixels."""
         least_likeness: float = Field(0.15, ge=0, le=1)
         """A view is unknown if its edges correlate less than this with every background's."""
 

@@ -31,7 +31,8 @@ class SideOptions(pdiff.Options):
     grid: tuple[PositiveInt, PositiveInt] | None = None
     """The rows and columns that they are resized to. Null takes the working frame's."""
     stretched: bool = False
-    """Accept arrays of another shape than the picture's, which span it all the same."""
+    """Accept arrays with another aspect ratio than the video's, which are stretched over the whole
+    picture."""
     fill: float | None = None
     """Takes the place of values that aren't finite. Null refuses them."""
     radius: PositiveFloat = 2

@@ -36,7 +36,7 @@ _BATCHES_TO_MEASURE = 16
 
 
 class FlowField(pdiff.Target):
-    """The flow into the target frame, steadied over a few frames, in units of a normal speed."""
+    """Optical flow into the target frame, averaged over a few frames, relative to normal speed."""
 
     name = "flow"
     typical_speed: Tensor

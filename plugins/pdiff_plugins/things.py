@@ -27,7 +27,7 @@ class _Things(pdiff.Target):
 
     class Options(pdiff.Options):
         background: pdiff.Choice[pdiff.Extractor] = pdiff.choose("running-background")
-        """Finds the things. Another extractor must give the same channels."""
+        """Finds the foreground. Another extractor must give the same channels."""
 
     def __init__(self, options: Options, setup: pdiff.Setup) -> None:
         super().__init__(options, setup)
@@ -53,7 +53,7 @@ class _Things(pdiff.Target):
 
 
 class Tint(_Things):
-    """The colour of things, wherever they are. In grey or under infrared they have none."""
+    """The colour of the foreground, wherever it is. It is zero in grey or infrared footage."""
 
     def describe(self, things: Tensor) -> Tensor:
         return 5 * things[:, TINT]
@@ -70,9 +70,11 @@ class _Tolerated(_Things):
 
     class Options(_Things.Options):
         reach: tuple[PositiveInt, PositiveInt] = (16, 56)
-        """The least and most frame pixels over which what was normal in one place is tolerated."""
+        """What was normal in one place is also normal within a radius. These are its smallest and
+        largest values, in frame pixels."""
         floor: PositiveFloat = 0.1
-        """The least tolerance. A cell that is fully covered has a value of 1."""
+        """The minimum tolerance, where normal footage showed nothing. A cell that is all foreground
+        has a value of 1."""
 
     def __init__(self, options: Options, setup: pdiff.Setup) -> None:
         super().__init__(options, setup)
@@ -137,14 +139,14 @@ def _unexplained(folds: Tensor, reach: int) -> Tensor:
 
 
 class Presence(_Tolerated):
-    """Where things are, how large, and how much they stand out, against what is normal there."""
+    """The foreground's place, size and contrast, relative to what is normal there."""
 
     def describe(self, things: Tensor) -> Tensor:
         return _with_surroundings(torch.cat([things[:, PRESENCE], things[:, CONTRAST] / 2], dim=1))
 
 
 class Dwell(_Tolerated):
-    """Where things have stood still and for how long, against what is normal there."""
+    """Where foreground has stood still and for how long, relative to what is normal there."""
 
     def describe(self, things: Tensor) -> Tensor:
         return _with_surroundings(things[:, DWELL])

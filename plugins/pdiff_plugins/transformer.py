@@ -49,7 +49,7 @@ class Transformer(pdiff.Denoiser):
         fold: PositiveInt = 4
         """The side of the block of the target's pixels that becomes a token."""
         expansion: PositiveInt = 4
-        """How many times wider each block's perceptron is."""
+        """How many times wider each block's MLP is."""
 
         @model_validator(mode="after")
         def _heads_divide_the_width(self) -> Self:
