@@ -1,5 +1,6 @@
 """Side data: masks, depth, poses, flow or features that were worked out for each frame already."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -58,11 +59,15 @@ class SideData(pdiff.Extractor):
         self.span = 2 if is_flow else 1
         channels = 2 if is_flow else options.channels
         self.shape = (channels, *(options.grid or (setup.height, setup.width)))
-        # An archive is unpacked whole, so training reads each once and in order.
         self.cached = options.path.endswith(".npz")
         self.register_buffer("centre", torch.zeros(channels, 1, 1))
         self.register_buffer("spread", torch.ones(channels, 1, 1))
         self._opened: dict[pdiff.Video, tuple[int, _Arrays]] = {}
+
+    @property
+    def is_sequential(self) -> bool:
+        """An archive can only be unpacked in order, so training reads it once, into its cache."""
+        return self.cached
 
     @classmethod
     def side_files(cls, options: SideOptions, video: pdiff.Video) -> Sequence[Path]:
@@ -72,12 +77,12 @@ class SideData(pdiff.Extractor):
         """Values get a mean of 0 and a variance of 1, and flow a mean square of 1."""
         if self.options.kind not in ("values", "flow"):
             return
-        self.centre.zero_()
-        self.spread.fill_(1)
+        batches = sample[:: math.ceil(len(sample) / _BATCHES_TO_MEASURE)]
+        runs = (tuple(clip[-self.span :]) for clips in batches for clip in clips.origins)
         moments = []
-        for clips in sample[:: -(-len(sample) // _BATCHES_TO_MEASURE)]:
-            values = clips.latest(self)[:, 0].double()
-            moments.append(torch.stack([values.mean((0, 2, 3)), values.square().mean((0, 2, 3))]))
+        for run in dict.fromkeys(runs):
+            values = self._of_run(run).double()
+            moments.append(torch.stack([values.mean((1, 2)), values.square().mean((1, 2))]))
         mean, square = torch.stack(moments).mean(0)[..., None, None]
         if self.options.kind == "flow":  # Still stays zero, and directions stay as they are.
             mean, square = torch.zeros_like(mean), square.mean().expand_as(square)
@@ -99,6 +104,8 @@ class SideData(pdiff.Extractor):
             values = self._flow(run[0], now)
         elif self.options.kind == "keypoints":
             values = self._arrays(now).heat_maps(now.frame, grid)
+        elif self.options.kind == "classes":
+            values = self._arrays(now).class_masks(now.frame, grid)
         else:
             values = _resized(self._arrays(now).maps(now.frame), grid)
         if any(now.shift):
@@ -146,6 +153,8 @@ class _Arrays:
         self._width, self._height = video.probe()[:2]
         if options.kind == "keypoints":
             self.heat_maps(0, (1, 1))
+        elif options.kind == "classes":
+            self.class_masks(0, (1, 1))
         else:
             self.maps(0)
 
@@ -165,15 +174,19 @@ class _Arrays:
             array = np.abs(array).max(2)  # A mask that was saved in colour.
         channels = {"flow": 2, "classes": 1}.get(options.kind, options.channels)
         values = self._channels_first(torch.from_numpy(array), channels, frame)
-        if options.kind == "mask":
-            return (values != 0).float()
-        if options.kind != "classes":
-            return values
-        one_hot = values == torch.arange(options.channels).view(-1, 1, 1)
-        if len(strays := values[0][~one_hot.any(0)]):
-            last = options.channels - 1
-            raise self._fault(frame, f"holds {strays[0]:g}, and 'channels' allows 0 to {last}")
-        return one_hot.float()
+        return (values != 0).float() if options.kind == "mask" else values
+
+    def class_masks(self, frame: int, grid: Sequence[int]) -> Tensor:
+        """(classes, h, w). Few of the classes are in any one frame, and only those are resized."""
+        numbers, classes = self.maps(frame), self._options.channels
+        allowed = numbers.round().clamp(0, classes - 1)
+        if not torch.equal(numbers, allowed):
+            stray = numbers[numbers != allowed][0]
+            raise self._fault(frame, f"holds {stray:g}, and 'channels' allows 0 to {classes - 1}")
+        present = numbers.flatten().long().bincount().nonzero().flatten()
+        masks = torch.zeros(classes, *grid)
+        masks[present] = _resized((numbers == present.view(-1, 1, 1)).float(), grid)
+        return masks
 
     def heat_maps(self, frame: int, grid: Sequence[int]) -> Tensor:
         """(joints, h, w): a Gaussian at each keypoint, as high as its confidence."""
@@ -189,18 +202,14 @@ class _Arrays:
         if is_found.sum() > 1 and points[is_found][:, :2].abs().max() <= 1:
             raise self._fault(frame, "has keypoints from 0 to 1. Give them in the video's pixels")
         x, y, *confidence = points.nan_to_num(0, 0, 0).unbind(2)
-        down, across = (
-            (
-                (torch.arange(cells) + 0.5 - (at[..., None] + 0.5) * cells / pixels)
-                / self._options.radius
-            )
-            .square()
-            .div(-2)
-            .exp()
-            for at, cells, pixels in ((y, grid[0], self._height), (x, grid[1], self._width))
-        )
+        down = self._gaussians((y + 0.5) * grid[0] / self._height, grid[0])
+        across = self._gaussians((x + 0.5) * grid[1] / self._width, grid[1])
         heights = is_found * (confidence[0] if confidence else 1)
         return ((heights[..., None] * down)[..., None] * across[..., None, :]).amax(0)
+
+    def _gaussians(self, centres: Tensor, cells: int) -> Tensor:
+        distances = torch.arange(cells) + 0.5 - centres[..., None]
+        return torch.exp(-0.5 * (distances / self._options.radius) ** 2)
 
     def _channels_first(self, values: Tensor, channels: int, frame: int) -> Tensor:
         if values.ndim <= 1 and values.numel() == channels:  # One vector for the whole frame.

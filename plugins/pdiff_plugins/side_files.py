@@ -1,16 +1,20 @@
 """Finding a video's side data, and reading one frame's array of it."""
 
+import math
 import os
 import re
+import threading
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
+from numpy.lib import format as npy
 from PIL import Image
 
 import pdiff
@@ -24,7 +28,7 @@ class SideFile:
     """The arrays of one video, by the frame's number."""
 
     def __init__(self, path: Path, key: str | None) -> None:
-        self.path = path
+        self.path, self.key = path, key
         self.files = [path]
         self._read: Callable[[int], np.ndarray]
         with _reading(path):
@@ -32,9 +36,7 @@ class SideFile:
                 self.files = _numbered_files(path)
                 self.count, self._read = len(self.files), lambda i: _read_frame(self.files[i])
             elif path.suffix == ".npz":
-                stamp = path.stat().st_mtime_ns
-                self.count = len(_unpacked(path, key, stamp))
-                self._read = lambda i: _unpacked(path, key, stamp)[i]
+                self.count, self._read = _archive_of(self).count, lambda i: _archive_of(self)[i]
             else:
                 # Mapped anew for each frame, so that thousands of videos hold no files open.
                 self.count = len(np.load(path, mmap_mode="r"))
@@ -80,21 +82,47 @@ def side_path(video: pdiff.Video, pattern: str) -> Path:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, TypeError, EOFError, BadZipFile, SyntaxError) as error:
+    except (OSError, ValueError, TypeError, EOFError, BadZipFile, SyntaxError, zlib.error) as error:
         raise pdiff.FootageError(f"{path} can't be read as arrays of numbers: {error}") from error
 
 
-@lru_cache(maxsize=2)
-def _unpacked(path: Path, key: str | None, stamp: int) -> np.ndarray:
-    with np.load(path) as archive:
-        if key is None and len(archive.files) == 1:
-            return archive[archive.files[0]]
-        if key not in archive.files:
-            advice = pdiff.suggest(key or "", archive.files)
-            raise pdiff.FootageError(
-                f"{path}: name one of its arrays in the option 'key'. {advice}"
-            )
-        return archive[key]
+class _Archive:
+    """An array in a .npz file, unpacked a row at a time. Going back starts from the first again."""
+
+    def __init__(self, path: Path, key: str | None) -> None:
+        with ZipFile(path) as archive:
+            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+            if key is None and len(members) == 1:
+                (key,) = members
+            if key is None or key not in members:
+                advice = pdiff.suggest(key or "", members)
+                raise pdiff.FootageError(
+                    f"{path}: name one of its arrays in the option 'key'. {advice}"
+                )
+            self._file = file = archive.open(members[key])
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        (self.count, *self._shape), is_fortran, self._dtype = read_header(file)
+        self._start = file.tell()
+        self._lock = threading.Lock()
+        self._whole = None
+        if is_fortran:  # Each row is spread over the whole file.
+            file.seek(0)
+            self._whole = npy.read_array(file)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        if self._whole is not None:
+            return self._whole[row]
+        size = math.prod(self._shape) * self._dtype.itemsize
+        with self._lock:
+            self._file.seek(self._start + row * size)
+            return np.frombuffer(self._file.read(size), self._dtype).reshape(self._shape)
+
+
+@lru_cache(maxsize=16)
+def _archive_of(file: SideFile) -> _Archive:
+    """Only the latest few are open, and each keeps its place."""
+    return _Archive(file.path, file.key)
 
 
 def _numbered_files(folder: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -113,7 +114,9 @@ def test_a_plugin_is_told_the_video_and_the_frame(footage, isolated_registry):
     assert (("yard", 6), ("yard", 9), ("yard", 12)) in told["errors"]
 
 
-@pytest.mark.parametrize("form", ["bool", "first", "last", "npz", "png", "rgb", "npys", "small"])
+@pytest.mark.parametrize(
+    "form", ["bool", "first", "last", "npz", "fortran", "png", "rgb", "npys", "small"]
+)
 def test_each_way_of_saving_a_mask_gives_the_same(form, footage):
     options, saved = {"path": "{stem}.m.npy"}, masks()
     arrays = {
@@ -127,6 +130,9 @@ def test_each_way_of_saving_a_mask_gives_the_same(form, footage):
     elif form == "npz":
         np.savez_compressed(footage / "gate.npz", other=saved[:1], masks=saved)
         options = {"path": "{stem}.npz", "key": "masks"}
+    elif form == "fortran":
+        np.savez(footage / "gate.npz", np.asfortranarray(saved))
+        options = {"path": "{stem}.npz"}
     else:
         options, folder = {"path": "../masks/{stem}"}, footage.parent / "masks/gate"
         folder.mkdir(parents=True)
@@ -167,6 +173,8 @@ def test_keypoints_and_classes_get_a_channel_each(footage):
     np.save(footage / "gate.classes.npy", masks() // 255 * 2)
     classes = read(footage, path="{stem}.classes.npy", kind="classes", channels=3)
     assert classes[:, 12, 12].tolist() == [0, 0, 1] and classes[:, 0, 0].tolist() == [1, 0, 0]
+    with pytest.raises(pdiff.FootageError, match="holds 2, and 'channels' allows 0 to 1"):
+        read(footage, path="{stem}.classes.npy", kind="classes", channels=2)
 
 
 def test_values_are_standardised_by_the_training_footage(footage):
@@ -269,3 +277,23 @@ def test_flow_goes_on_across_the_pieces_of_a_recording(tmp_path):
     videos = pdiff.find_videos(tmp_path / "normal", split="test")
     assert pdiff.score_and_report(detector, videos, tmp_path / "out", report=False).ok
     assert seen[True, 0] == pytest.approx(seen[False, 30], rel=1e-3) and seen[True, 0] > 1
+
+
+def test_archives_are_unpacked_only_a_few_times_however_many_there_are(footage, monkeypatch):
+    (footage / "lane.mp4").write_bytes((footage / "gate.mp4").read_bytes())
+    for name in ("gate", "yard", "lane"):
+        np.save(footage / f"{name}.mask.npy", masks())
+        np.savez_compressed(footage / f"{name}.npz", a=masks(), b=masks(1), c=masks(2))
+    side = {"type": "side-data", "path": "{stem}.npz"}
+    unpack, sizes = zipfile.ZipExtFile._read1, []
+
+    def counting(self, count):
+        sizes.append(len(data := unpack(self, count)))
+        return data
+
+    monkeypatch.setattr(zipfile.ZipExtFile, "_read1", counting)
+    detector = train(footage, {"models.main.conditions": {k: side | {"key": k} for k in "abc"}})
+    assert sum(sizes) < 5 * 9 * masks().nbytes  # To measure, to cache and to calibrate.
+    sizes.clear()
+    detector.score(footage / "yard.mp4")
+    assert 0 < sum(sizes) < 1.2 * 3 * masks().nbytes
