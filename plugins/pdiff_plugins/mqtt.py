@@ -139,10 +139,8 @@ class Mqtt(pdiff.Sink):
                 "holds / ? or # as `password`."
             ) from None
         client = Client(CallbackAPIVersion.VERSION2, protocol=MQTTProtocolVersion.MQTTv5)
-        username, password = (
-            own.get_secret_value() if own else in_url and unquote(in_url)
-            for own, in_url in ((options.username, url.username), (options.password, url.password))
-        )
+        username = _login_part(options.username, url.username)
+        password = _login_part(options.password, url.password)
         if password and not username:
             raise pdiff.PdiffError("A broker's password needs a username.")
         client.username_pw_set(username, password)
@@ -160,6 +158,8 @@ class Mqtt(pdiff.Sink):
 
     def _tls(self) -> ssl.SSLContext:
         options = self.options
+        if options.key and not options.certificate:
+            raise pdiff.PdiffError("A `key` needs its `certificate`.")
         try:
             context = ssl.create_default_context(cafile=options.trust)
             if options.certificate:  # With no password given, OpenSSL would ask at the terminal.
@@ -224,7 +224,9 @@ class Mqtt(pdiff.Sink):
             topic = f"{self.options.discovery}/{platform}/{device}/{name}/config"
             self._retain(topic, json.dumps(shared | own))
 
-    def _on_connect(self, _: Any, __: Any, ___: Any, answer: "ReasonCode", ____: Any) -> None:
+    def _on_connect(
+        self, client: Any, data: Any, flags: Any, answer: "ReasonCode", *_: Any
+    ) -> None:
         if answer.is_failure:
             self._complain(f"refused the connection: {answer}")
             return
@@ -241,7 +243,7 @@ class Mqtt(pdiff.Sink):
             self._changed.notify_all()
         self._client.subscribe(self._status)
 
-    def _on_status(self, _: Any, __: Any, message: "MQTTMessage") -> None:
+    def _on_status(self, client: Any, data: Any, message: "MQTTMessage") -> None:
         """The will of an earlier connection comes only once the broker has given up on that one."""
         if message.payload == b"offline":
             with self._changed:
@@ -258,7 +260,9 @@ class Mqtt(pdiff.Sink):
         if not (self._is_closing or self._complaint):
             self._complain("closed the connection")
 
-    def _on_publish(self, _: Any, __: Any, number: int, answer: "ReasonCode", ___: Any) -> None:
+    def _on_publish(
+        self, client: Any, data: Any, number: int, answer: "ReasonCode", *_: Any
+    ) -> None:
         with self._changed:
             self._answers[number] = answer
             self._changed.notify_all()
@@ -267,6 +271,12 @@ class Mqtt(pdiff.Sink):
         if what != self._complaint:
             logger.warning(f"the MQTT broker {what}. Its notices will wait.")
         self._complaint = what
+
+
+def _login_part(given: SecretStr | None, in_url: str | None) -> str | None:
+    if given:
+        return given.get_secret_value()
+    return unquote(in_url) if in_url else None
 
 
 def _slug(name: str) -> str:

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import time
 from base64 import b64encode
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -18,6 +20,8 @@ logger = logging.getLogger("pdiff.webhook")
 
 PICTURE_SIDE = 960
 _LONGEST_BACKOFF = 10
+_LONGEST_WAIT = 60
+"""Seconds, whatever Retry-After says. Every later notice, and a reload, waits as long."""
 _WORTH_RETRYING = (408, 429, *range(500, 600))
 
 
@@ -30,15 +34,16 @@ class JsonLines(pdiff.Sink):
 
     def __init__(self, options: Options | None = None) -> None:
         super().__init__(options)
-        if path := self.options.path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("a").close()  # Fail now, and not at the first alarm.
+        self._path = self.options.path and self.options.path.expanduser()
+        if self._path:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.open("a").close()  # Fail now, and not at the first alarm.
 
     def send(self, notice: pdiff.Notice) -> None:
-        if self.options.path is None:
+        if self._path is None:
             print(notice.to_json(), flush=True)
             return
-        with self.options.path.open("a", encoding="utf-8") as file:
+        with self._path.open("a", encoding="utf-8") as file:
             print(notice.to_json(), file=file)
 
 
@@ -107,10 +112,11 @@ class Webhook(pdiff.Sink):
                 break
             if len(retry.history) == 1:
                 logger.warning(f"a webhook failed: {reason}. Its notices will wait.")
-            try:
-                retry.sleep(answer)
-            except InvalidHeader:  # A Retry-After that is neither seconds nor a date.
-                retry.sleep()
+            asked = None
+            with suppress(InvalidHeader):  # A Retry-After that is neither seconds nor a date.
+                asked = retry.get_retry_after(answer) if answer else None
+            if wait := min(asked or retry.get_backoff_time(), _LONGEST_WAIT):
+                time.sleep(wait)
         raise pdiff.PdiffError(f"the {notice.state} of {notice.id} was not delivered: {reason}.")
 
     def _post(self, notice: pdiff.Notice) -> "BaseHTTPResponse":
@@ -152,7 +158,8 @@ def _pool(scheme: str, host: str) -> "PoolManager":
 
 
 def _basic(login: str) -> str:
-    return f"Basic {b64encode(unquote(login).encode()).decode()}"
+    user, _, password = login.partition(":")
+    return f"Basic {b64encode(unquote(f'{user}:{password}').encode()).decode()}"
 
 
 def _reason(error: BaseException) -> str:

@@ -154,3 +154,8 @@ def test_a_malformed_url_is_refused_unquoted(url):
 def test_certificates_without_tls_are_refused():
     with pytest.raises(pdiff.PdiffError, match="must start with mqtts"):
         mqtt("mqtt://127.0.0.1", trust=__file__)
+
+
+def test_a_key_with_no_certificate_is_refused():
+    with pytest.raises(pdiff.PdiffError, match="needs its `certificate`"):
+        mqtt("mqtts://127.0.0.1", key=__file__)

@@ -9,7 +9,7 @@ import pytest
 import pdiff
 from launching import free_port
 from pdiff.live.delivery import SinkWorker, drain
-from pdiff_plugins.sinks import Webhook
+from pdiff_plugins.sinks import JsonLines, Webhook
 from servers import PATIENCE, receiver, wait_for
 
 NOTICE = pdiff.Notice("lost", "start", "id", "now", "gate", 0)
@@ -39,8 +39,8 @@ def worker_with(count, sink):
 def waits(monkeypatch):
     """The waits between retries, which are noted and skipped."""
     noted = []
-    clock = type("", (), {"sleep": noted.append, "time": time.time})
-    monkeypatch.setattr("urllib3.util.retry.time", clock)
+    clock = type("", (), {"sleep": noted.append})
+    monkeypatch.setattr("pdiff_plugins.sinks.time", clock)
     return noted
 
 
@@ -53,8 +53,10 @@ def test_a_webhook_logs_in_and_outlasts_a_long_run_of_errors(waits):
     assert max(waits) == 10
 
 
-@pytest.mark.parametrize(("header", "expected"), [("7", [7, 7]), ("soon", [0.5])])
-def test_a_webhook_waits_as_long_as_it_is_asked_to(waits, header, expected):
+@pytest.mark.parametrize(
+    ("header", "expected"), [("7", [7, 7]), ("soon", [0.5]), ("86400", [60, 60])]
+)
+def test_a_webhook_waits_as_long_as_it_is_asked_to_up_to_a_minute(waits, header, expected):
     with receiver([429, 429], headers={"Retry-After": header}) as server:
         webhook(f"http://{server.host}/").send(NOTICE)
     assert (len(server.posts), waits) == (3, expected)
@@ -125,3 +127,16 @@ def test_what_a_sink_never_took_is_counted(monkeypatch, capsys):
     said = capsys.readouterr().err
     assert "is full" in said
     assert "missed 6 notices" in said
+
+
+def test_a_token_alone_is_a_user_with_no_password():
+    with receiver() as server:
+        webhook(f"http://token@{server.host}/").send(NOTICE)
+    assert server.posts[0][1]["Authorization"] == f"Basic {b64encode(b'token:').decode()}"
+
+
+def test_lines_go_to_a_file_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    JsonLines(JsonLines.Options(path="~/events.jsonl")).send(NOTICE)
+    assert (tmp_path / "home/events.jsonl").read_text() == NOTICE.to_json() + "\n"
