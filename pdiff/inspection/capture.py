@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdiff.console import progress
 from pdiff.core.ops import Places
 from pdiff.core.signals import Part, Setup, Signal, parts_in
 from pdiff.errors import FootageError, ModelError
@@ -21,10 +22,12 @@ from pdiff.inference.detector import Detector
 from pdiff.inference.stream import FrameScore
 from pdiff.manifest import drafting
 from pdiff.model.ensemble import Ensemble
+from pdiff.prefetch import prefetched
 from pdiff.recipes.document import Overrides
 from pdiff.video.datasets import Sources, find_videos
-from pdiff.video.frames import Frame
+from pdiff.video.frames import Frame, batches
 from pdiff.video.reader import FrameReader
+from pdiff.video.source import Video
 
 if TYPE_CHECKING:
     from pdiff.drawing import Figure
@@ -92,13 +95,13 @@ def inspect(
         raise FootageError(f"That is {len(videos)} videos, and a frame is inspected in one.")
     if frame < 0:
         raise FootageError(f"Frames count from 0, so there is no frame {frame}.")
+    if frame >= videos[0].open().frames:  # A header may be a few frames off.
+        _require_frame(videos[0], videos[0].count_frames(), frame)
 
     detector = copy(model)
     detector.runtime = model.runtime.with_every_map()
     ensemble = detector.ensemble
-    with _recording(ensemble) as records:
-        reader = FrameReader(videos[0], detector.preprocessing)
-        frames, result, arrays = _run(detector, reader, frame, records)
+    frames, result, arrays = _run(detector, FrameReader(videos[0], detector.preprocessing), frame)
     if result.score is None or result.terms is None or result.heat is None:
         raise FootageError(
             f"Frame {frame} of {videos[0].path} has no score: it is lost, or lacks the "
@@ -132,47 +135,59 @@ def _recording(ensemble: Ensemble) -> Iterator[Records]:
         yield records
 
 
+def _require_frame(video: Video, count: int, number: int) -> None:
+    if number >= count:
+        raise FootageError(f"{video.path} has {count:,} frames, so no frame {number:,}.")
+
+
 def _run(
-    detector: Detector, reader: FrameReader, number: int, records: Records
+    detector: Detector, reader: FrameReader, number: int
 ) -> tuple[list[Frame], FrameScore, dict[str, np.ndarray]]:
     """The frame's clip, its result, and what was recorded of it."""
     ensemble = detector.ensemble
     stream = detector.stream(name=reader.video.name)
     lookahead = ensemble.postprocessor.lookahead
+    # A signal with a rate of its own may have last run some frames ago.
+    paced = {signal: 1 / signal.fps for signal in ensemble.parts(Signal) if signal.fps}
+    longest_period = max(paced.values(), default=0)
+    groups = _by_working_frame(reader)
+    clip: deque[Frame] = deque(maxlen=ensemble.setup.history + 1)
+    recent: deque[list[Frame]] = deque()
+
+    def lead_in() -> Iterator[Frame]:
+        """The frames before those that are recorded, which it leaves in `recent`."""
+        for group in groups:
+            recent.append(group)
+            clip.append(group[0])
+            recorded_from = group[0].time - longest_period
+            while len(recent) > lookahead + 1 and recent[0][0].time <= recorded_from:
+                yield from recent.popleft()
+            if group[-1].index >= number:
+                return
+
     # The networks are spared the frames that the score doesn't depend on.
     others = [p for p in ensemble.parts(Part) if not isinstance(p, Signal)]
     remembers = any(part.has_state for part in others if part is not ensemble.scene)
     take = stream.feed if remembers else stream.skip
-
-    groups = _by_working_frame(reader)
-    clip: deque[Frame] = deque(maxlen=ensemble.setup.history + 1)
-    recent: deque[list[Frame]] = deque()
-    for group in groups:
-        recent.append(group)
-        clip.append(group[0])
-        if len(recent) > lookahead + 1:
-            take(recent.popleft())
-        if group[-1].index >= number:
-            break
-    else:
-        count = recent[-1][-1].index + 1
-        raise FootageError(f"{reader.video.path} has {count:,} frames, so no frame {number:,}.")
-
+    with progress("Reading up to the frame", number) as advance:
+        for batch in prefetched(batches(lead_in(), detector.runtime.batch)):
+            take(batch)
+            advance(len(batch))
     *before, own = recent
-    for group in before:
-        stream.feed(group)
-    # A signal with a rate of its own may have last run some frames ago.
-    held = {p for signal in ensemble.parts(Signal) if signal.fps for p in parts_in(signal)}
-    for part in records.keys() - held:
-        records[part].clear()
-    results = stream.feed(own)
+    _require_frame(reader.video, own[-1].index + 1, number)
+
+    with _recording(ensemble) as records:
+        for group in before:
+            stream.feed(group)
+        for part in records.keys() - {part for signal in paced for part in parts_in(signal)}:
+            records[part].clear()
+        results = stream.feed(own)
     arrays = {
         f"{name}.{title}": _as_array(*recorded, part.setup)
         for name, part in ensemble.named_parts().items()
         for title, recorded in records[part].items()
     }
-    for group in islice(groups, lookahead):
-        results += stream.feed(group)
+    results += stream.feed(chain.from_iterable(islice(groups, lookahead)))
     results += stream.close()
     return list(clip), next(result for result in results if result.frame == number), arrays
 

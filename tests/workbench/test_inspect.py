@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import pdiff
 from pdiff.demo.scene import Actor, film, record, walkers
@@ -106,3 +107,31 @@ def test_a_model_with_state_sees_every_frame_and_can_record(video, tmp_path, iso
     inspection = pdiff.inspect(detector, video, 30)
     assert inspection.arrays["main.mine"].max() == 15
     assert "main\nmine" in [axes.get_title() for axes in inspection.figure().axes]
+
+
+def test_earlier_frames_go_in_batches_and_a_slow_signal_still_shows(
+    video, tmp_path, isolated_registry
+):
+    sizes = []
+
+    @pdiff.register
+    class Slow(pdiff.Condition):
+        fps = 0.5
+
+        def prepare(self, window):
+            self.record("time", torch.tensor(window.times))
+            return window.frames[:, -1]
+
+    @pdiff.register
+    class Steady(pdiff.Condition):
+        fps = 100
+
+        def prepare(self, window):
+            sizes.append(len(window.times))
+            return window.frames[:, -1]
+
+    changes = {"models.pixels.conditions": {"slow": "slow", "steady": "steady"}}
+    detector = pdiff.train("fast", video, tmp_path, size="tiny", overrides=changes)
+    sizes.clear()
+    arrays = pdiff.inspect(detector, video, 78).arrays
+    assert arrays["pixels.conditions.slow.time"].tolist() == [2] and max(sizes) > 10
