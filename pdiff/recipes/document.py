@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +35,7 @@ Overrides = Iterable[str] | Mapping[str, Any]
 
 # Only decimal notation is a number. Names such as 01_0014, 007 and 0x1f stay text.
 _DECIMAL = re.compile(r"[-+]?(0|[1-9]\d{0,30}|\d*[.eE][-+.\deE]*)")
+_QUOTE_IT = "Put text that starts with * or ! in quotes."
 
 
 @dataclass
@@ -73,6 +75,10 @@ def parse_document(text: bytes | str, source: str) -> Document:
         raise reader.too_deep() from error
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if str(error.problem).startswith("found undefined"):  # It quotes what may be a password.
+            raise RecipeError(
+                f"{source}:{line}: this alias or tag is not defined. {_QUOTE_IT}"
+            ) from None
         problem = f"{source}:{line}: this is not valid YAML: {error.problem}."
         raise RecipeError(problem + _invisible_cause(text)) from error
     except YAMLError as error:
@@ -125,6 +131,8 @@ class _Reader:
             raise RecipeError(f"{self._source} has more than the limit of {MAX_VALUES:,} values.")
         if len(keys) > MAX_DEPTH:
             raise self.too_deep()
+        if not str(node.tag).startswith("tag:yaml.org"):
+            raise RecipeError(f"{self._place(node)}: pdiff reads no YAML tags. {_QUOTE_IT}")
         if isinstance(node, MappingNode):
             return self._mapping(node, keys)
         if isinstance(node, SequenceNode):
@@ -145,8 +153,9 @@ class _Reader:
                 raise RecipeError(f"{place}: the key '{key}' is given twice.")
             self._places[(*keys, key)] = place
             value = self._convert(value_node, (*keys, key))
-            if key == "<<" and isinstance(value, dict):
-                inherited = value
+            parents = value if isinstance(value, list) else [value]
+            if key == "<<" and all(isinstance(parent, dict) for parent in parents):
+                inherited = dict(ChainMap(*parents))
             else:
                 mapping[key] = value
         return inherited | mapping

@@ -3,9 +3,11 @@
 import json
 from copy import deepcopy
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pdiff.errors import RecipeError
 from pdiff.recipes.document import Document, apply_overrides, merge, parse_document, yaml_text
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -84,3 +86,15 @@ lookalikes = st.text("01_.eE+-xo:~ \n#'", max_size=6) | st.sampled_from(
 @given(nested(leaves | lookalikes | st.text()))
 def test_what_is_written_reads_back_the_same(value):
     assert repr(parse_document(yaml_text(value), "text").value) == repr(value)
+
+
+@pytest.mark.parametrize("value", ["*hunter2", "!hunter2", "!secret hunter2", "!hunter2!x"])
+def test_a_tag_or_an_unknown_alias_is_refused_without_being_quoted(value):
+    with pytest.raises(RecipeError, match=r"site:2: .*in quotes") as caught:
+        parse_document(f"user: me\npassword: {value}\n", "site")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_merge_key_takes_a_list_whose_first_mapping_wins():
+    text = "a: &a {x: 1}\nb: &b {x: 2, y: 2, z: 2}\nc: {<<: [*a, *b], z: 3}"
+    assert parse_document(text, "site").value["c"] == {"x": 1, "y": 2, "z": 3}
