@@ -29,7 +29,8 @@ class ArrayVideo(Video):
             raise FootageError(f"The array '{name}' has no frames.")
         digest = hashlib.sha256()
         for picture in pictures:
-            digest.update(repr(picture.shape).encode() + picture.tobytes())
+            digest.update(repr(picture.shape).encode())
+            digest.update(np.ascontiguousarray(picture).data)
         return cls(name, Path(f"<{name}>"), fps, frames=pictures, digest=digest.hexdigest())
 
     @property
@@ -85,7 +86,7 @@ def as_picture(frame: Any, name: str) -> np.ndarray:
             f"'{name}': frames of floats must lie in [0, 1], and one runs from {frame.min():g} to "
             f"{frame.max():g}. Scale them, or give uint8."
         )
-    return (frame * 255).round().astype(np.uint8)
+    return (frame * 255).round().astype(np.uint8, order="C")
 
 
 def _channel_axis(frame: Any) -> int | None:

@@ -15,7 +15,7 @@ from pdiff.core.component import Component
 from pdiff.core.registry import registry
 from pdiff.errors import FootageError
 from pdiff.urls import redacted, resembles_url
-from pdiff.video.arrays import is_picture
+from pdiff.video.arrays import is_array, is_picture
 from pdiff.video.listing import (
     IMAGE_SUFFIXES,
     PassedOver,
@@ -145,13 +145,15 @@ def find_footage(paths: Sources, *, split: Split, fps: float | None = None) -> F
     return Footage(_named_apart(list(found.values())), unread)
 
 
-def _listed(sources: Sources) -> list[Path | Video]:
-    if isinstance(sources, str | PathLike | Video):
-        given: list[Any] = [sources]
-    else:
-        given = list(sources)
-        if given and is_picture(given[0]):
-            return [Video.from_frames(given)]
+def _listed(sources: Any) -> list[Path | Video]:
+    if is_picture(sources):
+        raise FootageError(f"The array is a single picture, of shape {tuple(sources.shape)}.")
+    # Taken apart, a colour video of shape (3, T, H, W) would pass for three grey ones.
+    if is_array(sources) and sources.ndim <= 4:
+        return [Video.from_frames(sources)]
+    given = [sources] if isinstance(sources, str | PathLike | Video) else list(sources)
+    if given and is_picture(given[0]):
+        return [Video.from_frames(given)]
     listed: list[Path | Video] = []
     for place, source in enumerate(given):
         if isinstance(source, str | PathLike):

@@ -44,9 +44,7 @@ _TIME_OF_DAY = re.compile(rf"(?<!\d){_TIME}(?!\d)")
 _TIME_IN_THE_HOUR = re.compile(r"(?P<hour>)(?P<minute>[0-5]\d)[-_.:m](?P<second>[0-5]\d)s?")
 
 _SLACK = 1.5  # Seconds. Names and creation times are rounded to the second.
-_SHORTEST_PIECE = (
-    2.0  # Seconds. With shorter ones, the slack would let any counter pass for a time.
-)
+_SHORTEST_PIECE = 2.0  # Seconds. With less, the slack would let any counter pass for a time.
 _EQUALLY_LONG = 0.75  # Of the longest. Pieces are cut at key frames, so their lengths vary.
 _CLIP = re.compile("train|test", re.IGNORECASE)
 _FRAMES_AT_A_SEAM = 4
@@ -101,13 +99,8 @@ def _camera(video: Video) -> str:
     if dated := _dated(path):
         return dated[0]
     # The last number, or a time such as 13-05-00.
-    return (
-        str(
-            path.parent
-            / re.sub(r"((?<!\d)\d\d[-_.:](?=\d\d\b|\d\d_)){0,2}\d+(?=\D*$)", "", path.stem)
-        )
-        + path.suffix
-    )
+    stem = re.sub(r"((?<!\d)\d\d[-_.:](?=\d\d\b|\d\d_)){0,2}\d+(?=\D*$)", "", path.stem)
+    return f"{path.parent / stem}{path.suffix}"
 
 
 def _dated(path: Path) -> tuple[str, datetime] | None:

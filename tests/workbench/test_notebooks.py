@@ -104,6 +104,8 @@ def test_frames_that_would_be_misread_are_refused(frames, tmp_path):
         (twins, "Two videos are called 'array'"),
         ([frames[:0]], "has no frames"),
         ([], "no footage"),
+        (frames[0], "single picture"),
+        (np.moveaxis(frames, 3, 0), "a frame must be"),
     ]:
         with pytest.raises(pdiff.FootageError, match=message):
             train(data, tmp_path)
