@@ -1,6 +1,7 @@
 from .accepting import accept as accept
 from .accepting import accepted as accepted
 from .accepting import undo_accept as undo_accept
+from .calibrating import calibrate as calibrate
 from .console import show_messages as show_messages
 from .core.clips import Clips as Clips
 from .core.clips import Random as Random
@@ -71,7 +72,6 @@ from .errors import suggest as suggest
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluate import micro_auc as micro_auc
 from .exporting import export as export
-from .inference.calibration import calibrate as calibrate
 from .inference.detector import Detector as Detector
 from .inference.detector import Scores as Scores
 from .inference.stream import FrameScore as FrameScore
@@ -95,8 +95,8 @@ from .recipes.schema import Named as Named
 from .recipes.schema import Recipe as Recipe
 from .results import Event as Event
 from .scoring import score_and_report as score_and_report
-from .training.curves import plot_training as plot_training
-from .training.curves import read_log as read_log
+from .training.log import plot_training as plot_training
+from .training.log import read_log as read_log
 from .training.train import train as train
 from .video.datasets import Archive as Archive
 from .video.datasets import Dataset as Dataset

@@ -70,14 +70,14 @@ def export(
     with TemporaryDirectory(dir=out.parent, prefix=".export-") as name:
         scratch = Path(name)
         (scratch / ONNX).mkdir()
-        cards = {n: _export_stage(n, stage, calls[n], scratch) for n, stage in stages.items()}
-        write_json(scratch / ONNX / MANIFEST, Manifest(stages=cards).model_dump())
+        exported = {n: _export_stage(n, stage, calls[n], scratch) for n, stage in stages.items()}
+        write_json(scratch / ONNX / MANIFEST, Manifest(stages=exported).model_dump())
         with locked(out):
             save_model(out, ensemble, metadata)
             if (out / ONNX / MANIFEST).exists():
                 shutil.rmtree(out / ONNX)
             shutil.copytree(scratch / ONNX, out / ONNX, dirs_exist_ok=True)
-    return {name: stage.error for name, stage in cards.items()}
+    return {name: stage.error for name, stage in exported.items()}
 
 
 def _sample_calls(ensemble: Ensemble, stages: Mapping[str, Part]) -> dict[str, tuple]:

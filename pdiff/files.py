@@ -1,6 +1,7 @@
 """Writing files safely: one run to a folder, and after a crash the old content or the new."""
 
 import errno
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -72,3 +73,8 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

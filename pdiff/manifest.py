@@ -3,7 +3,6 @@
 A run writes into a draft folder, and its files are moved into place only once they are all whole.
 """
 
-import hashlib
 import json
 import re
 import shutil
@@ -13,7 +12,7 @@ from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 from pdiff.errors import PdiffError
-from pdiff.files import locked, write_json, writing_to
+from pdiff.files import locked, sha256_of, write_json, writing_to
 from pdiff.results import EVENTS, METRICS, PAGE, REGIONS, SCORES, evaluation_files
 
 MANIFEST = ".manifest.json"
@@ -94,16 +93,11 @@ def _publish(draft: Path, out: Path, outdates: Callable[[str], bool] | None) -> 
 def _is_unchanged(out: Path, name: str, manifest: Manifest) -> bool:
     path = out / name
     is_inside = not Path(name).is_absolute() and ".." not in Path(name).parts
-    return is_inside and name in manifest and path.is_file() and _digest(path) == manifest[name]
+    return is_inside and name in manifest and path.is_file() and sha256_of(path) == manifest[name]
 
 
 def _digests(folder: Path, paths: Iterable[Path]) -> Manifest:
-    return {path.relative_to(folder).as_posix(): _digest(path) for path in sorted(paths)}
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return {path.relative_to(folder).as_posix(): sha256_of(path) for path in sorted(paths)}
 
 
 def _first_release_files(out: Path) -> Iterator[Path]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pdiff.calibrating import open_recalibrated
 from pdiff.demo.scene import SECONDS, actors, film, record, walkers
-from pdiff.inference.calibration import open_recalibrated
 from pdiff.inference.detector import Detector
 from pdiff.model.ensemble import Ensemble, preprocessing_for
 from pdiff.model.hardware import pick_device

@@ -10,13 +10,12 @@ import typer.main
 from pdiff.cli import app
 from pdiff.cli.api_reference import api_reference
 from pdiff.core.component import Options
-from pdiff.core.registry import registry
+from pdiff.core.registry import DISTRIBUTION, registry
 from pdiff.files import write_text
 from pdiff.live.config import SiteConfig
 from pdiff.recipes.describe import describe_options
 from pdiff.recipes.schema import Recipe
 
-DISTRIBUTION = "pdiff-vad"
 _OPENING = """\
 # Reference
 

@@ -66,9 +66,16 @@ def train(
     if not resume:
         load_recipe(recipe, sets or (), size)  # A mistake is reported before the slow imports.
     from pdiff.live.recorder import footage_for_training
+    from pdiff.model.checkpoint import find_model
     from pdiff.training import train as training
     from pdiff.training.trainer import Interrupted
+    from pdiff.training.validation import Validation
 
+    if minutes and not resume:  # A mistake in these must not wait for the recording.
+        if init:
+            find_model(init)
+        if validate:
+            Validation(load_recipe(recipe, sets or (), size), validate, labels, protocol, None, fps)
     data = footage_for_training(
         given,
         minutes,
@@ -142,9 +149,10 @@ def calibrate(
     plugins: options.Plugins = None,
 ) -> None:
     """Set a model's threshold from more normal footage."""
-    from pdiff.inference import calibration
+    from pdiff import calibrating
+    from pdiff.inference.calibration import describe
 
-    result = calibration.calibrate(
+    result = calibrating.calibrate(
         model,
         data,
         false_alarms_per_hour=false_alarms_per_hour,
@@ -154,7 +162,7 @@ def calibrate(
         fps=fps,
         device=device,
     )
-    print(calibration.describe(result, false_alarms_per_hour))
+    print(describe(result, false_alarms_per_hour))
 
 
 def import_(

@@ -23,6 +23,8 @@ from pdiff.core.component import Component, Options
 from pdiff.errors import PdiffError, PluginError, suggest
 
 PROJECT = "pdiff"
+DISTRIBUTION = "pdiff-vad"
+"""The installed package, and so the origin of the built-in components."""
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
 

@@ -6,7 +6,6 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,27 +14,19 @@ import torch
 from pdiff.console import duration, progress
 from pdiff.core.postprocessing import Errors, NormalScores
 from pdiff.core.registry import blaming
-from pdiff.errors import FootageError, PdiffError
-from pdiff.inference.detector import Detector
+from pdiff.errors import FootageError
 from pdiff.inference.runtime import Runtime
 from pdiff.inference.stream import Measured, Stream
 from pdiff.labels.annotations import runs_of
+from pdiff.model.checkpoint import SavedClip
 from pdiff.model.io import (
     Baseline,
     Calibration,
     CameraCalibration,
     Outlier,
-    load_model,
-    locked_model,
     release_level,
-    save_model,
 )
-from pdiff.recipes.document import Overrides
-from pdiff.recipes.schema import Recipe
-from pdiff.video.datasets import find_videos
 from pdiff.video.frames import Frame
-from pdiff.video.reader import FrameReader
-from pdiff.video.source import Video
 
 logger = logging.getLogger(__name__)
 
@@ -61,79 +52,9 @@ class CalibrationClip(NamedTuple):
     follows: bool = False
     """Whether it carries straight on from the clip before, and so takes over its stream."""
 
-
-def calibrate(
-    model: str | Path,
-    data: str | Path | Iterable[str | Path],
-    *,
-    false_alarms_per_hour: float | None = None,
-    afresh: bool = False,
-    keep_outliers: bool = False,
-    overrides: Overrides = (),
-    fps: float | None = None,
-    device: str | None = None,
-) -> Calibration:
-    """Set a model's threshold from more normal footage, and save it in its folder.
-
-    `afresh` measures the scales again too, and forgets how the training footage scored.
-    `keep_outliers` takes everything as normal. `overrides` change how the model scores, for good.
-    """
-    if false_alarms_per_hour is not None and not false_alarms_per_hour > 0:
-        raise PdiffError(f"The false-alarm rate must be above 0, not {false_alarms_per_hour:g}.")
-    videos = find_videos(data, split="train", fps=fps)
-    model = Path(model)
-    with locked_model(model):
-        detector = Detector(*load_model(model, overrides, recalibrating=True), device)
-        metadata = detector.metadata
-        keeps_scales = detector.ensemble.postprocessor.is_calibrated and not afresh
-        metadata.calibration = fit_calibration(
-            detector.runtime,
-            whole_videos(detector, videos),
-            alarms_per_hour=false_alarms_per_hour,
-            earlier=metadata.calibration if keeps_scales else None,
-            keep_outliers=keep_outliers,
-        )
-        save_model(model, detector.ensemble, metadata, keep_recipe=not overrides)
-    return metadata.calibration
-
-
-def open_recalibrated(
-    model: Path, changes: Recipe | Overrides, normal: Sequence[Video], device: Any = None
-) -> Detector:
-    """Open a model with other settings, and measure again whatever they have made stale."""
-    return recalibrated(Detector(*load_model(model, changes, recalibrating=True), device), normal)
-
-
-def recalibrated(detector: Detector, normal: Sequence[Video]) -> Detector:
-    """The same detector, with any scales and threshold that it lacked."""
-    has_scales = bool(detector.ensemble.postprocessor.is_calibrated)
-    if not has_scales or detector.threshold is None:
-        chosen: list[CalibrationClip] = []
-        for clip in whole_videos(detector, normal):
-            if sum(earlier.frames for earlier in chosen) < detector.recipe.calibration.frames:
-                chosen.append(clip._replace(unseen=False))
-        earlier = Calibration() if has_scales else None
-        detector.metadata.calibration = fit_calibration(detector.runtime, chosen, earlier=earlier)
-    return detector
-
-
-def whole_videos(detector: Detector, videos: Iterable[Video]) -> list[CalibrationClip]:
-    def reader_of(video: Video) -> Callable[[], Iterator[Frame]]:
-        def read() -> Iterator[Frame]:
-            reader = FrameReader(video, detector.preprocessing)
-            yield from reader
-            reader.require_intact()
-            detector.require_history(reader)
-
-        return read
-
-    seen, clips = set(detector.metadata.trained_on.values()), []
-    for video in videos:
-        fingerprint = video.fingerprint()
-        unseen = fingerprint not in seen
-        clips.append(CalibrationClip(video.name, reader_of(video), video.open().frames, unseen))
-        seen.add(fingerprint)  # A second copy is no more evidence.
-    return clips
+    @classmethod
+    def of(cls, saved: SavedClip, read: Callable[[], Iterable[Frame]]) -> "CalibrationClip":
+        return cls(saved.name, read, saved.frames, saved.unseen, saved.follows)
 
 
 def fit_calibration(

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from pdiff.errors import ModelError
 from pdiff.inference.calibration import CalibrationClip, fit_calibration
-from pdiff.inference.detector import Detector
+from pdiff.inference.runtime import Runtime
 from pdiff.model.checkpoint import SavedClip
+from pdiff.model.io import Calibration
 from pdiff.video.frames import Frame, Preprocessing
 from pdiff.video.reader import FrameReader
 from pdiff.video.source import Video
@@ -16,30 +17,28 @@ from pdiff.video.source import Video
 logger = logging.getLogger(__name__)
 
 
-def calibrate_checkpoint(detector: Detector, path: Path, clips: Sequence[SavedClip]) -> None:
+def checkpoint_calibration(runtime: Runtime, path: Path, clips: Sequence[SavedClip]) -> Calibration:
     """A model whose errors need no scales can do without its training footage."""
-    for clip in {clip.name: clip for clip in clips}.values():
-        if (
-            clip.path
-            and Path(clip.path).exists()
-            and _video(clip).fingerprint() == clip.fingerprint
-        ):
-            continue
-        fault = f"{clip.path} has moved or changed" if clip.path else "that was in memory"
+    one_a_video = {clip.name: clip for clip in clips}.values()
+    if lost := next((clip for clip in one_a_video if not _is_in_place(clip)), None):
+        fault = f"{lost.path} has moved or changed" if lost.path else "that was in memory"
         problem = (
             f"{path} is calibrated on its training footage, and {fault}. To make a model of it, "
             "train its recipe with --init CHECKPOINT --set train.steps=0."
         )
-        if not detector.ensemble.postprocessor.is_calibrated:
+        if not runtime.ensemble.postprocessor.is_calibrated:
             raise ModelError(problem)
         logger.warning(f"{problem} Until then it has no threshold.")
-        return
-    reader = _ClipReader(detector.preprocessing)
-    normal = [
-        CalibrationClip(c.name, partial(reader.read, c), c.frames, c.unseen, c.follows)
-        for c in clips
-    ]
-    detector.metadata.calibration = fit_calibration(detector.runtime, normal)
+        return Calibration()
+    reader = _ClipReader(runtime.ensemble.preprocessing)
+    normal = [CalibrationClip.of(clip, partial(reader.read, clip)) for clip in clips]
+    return fit_calibration(runtime, normal)
+
+
+def _is_in_place(clip: SavedClip) -> bool:
+    if clip.path is None or not Path(clip.path).exists():
+        return False
+    return _video(clip).fingerprint() == clip.fingerprint
 
 
 def _video(clip: SavedClip) -> Video:

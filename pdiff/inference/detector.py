@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from pdiff.errors import FootageError, ModelError
+from pdiff.inference.checkpoints import checkpoint_calibration
 from pdiff.inference.events import Gate
 from pdiff.inference.masks import Ignore, Ignored
 from pdiff.inference.runtime import Runtime
@@ -102,11 +103,10 @@ class Detector:
         """
         path = find_model(folder)
         if is_checkpoint(path):
-            from pdiff.inference.checkpoints import calibrate_checkpoint  # It imports this module.
-
             ensemble, saved = load_checkpoint(path, overrides)
             detector = cls(ensemble, saved.metadata, device, plain=plain)
-            calibrate_checkpoint(detector, path, saved.calibration_clips)
+            clips = saved.calibration_clips
+            detector.metadata.calibration = checkpoint_calibration(detector.runtime, path, clips)
         else:
             ensemble, metadata = load_model(path, overrides)
             if not plain:

@@ -35,6 +35,8 @@ from pdiff.recipes.document import Overrides
 from pdiff.recipes.load import recipe_from
 
 FORMAT = 2
+IN_MODEL = "in_model"
+"""The note in which a finished run's last state lists the tensors that it left to the model."""
 
 
 class SavedClip(BaseModel):
@@ -103,6 +105,12 @@ def read_header(path: Path) -> Header:
         raise _damaged(path, error) from error
 
 
+def is_resumable(path: Path) -> bool:
+    """False for one that holds only averaged weights."""
+    with safe_open(path, "pt") as file:
+        return any(not name.startswith("network/") for name in file.keys())  # noqa: SIM118
+
+
 def read_state(path: Path) -> dict[str, Tensor]:
     """A copy. Windows can't delete a file that a tensor keeps mapped."""
     saved = read_notes(path).get("crc32")  # The first release wrote none.
@@ -150,6 +158,8 @@ def find_model(model: str | Path) -> Path:
 def load_checkpoint(path: Path, overrides: Overrides = ()) -> tuple[Ensemble, SavedModel]:
     """Its averaged weights, which are not calibrated."""
     step, _, saved = read_header(path)
+    if IN_MODEL in read_notes(path):
+        raise ModelError(f"{path} holds only what extending its run needs. Give {path.parent}.")
     if saved is None:
         raise ModelError(
             f"{path} is from a release whose checkpoints can only be resumed. Resume its run, "

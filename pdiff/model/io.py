@@ -6,6 +6,7 @@ with. So neither a damaged file nor a mixture of two models' files opens.
 
 import hashlib
 import json
+import logging
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -23,7 +24,7 @@ from pdiff.core.interfaces import Schedule, Target
 from pdiff.core.registry import REGISTERED, registry
 from pdiff.core.signals import Extractor, Part, parts_in
 from pdiff.errors import ModelError, PdiffError, PluginError, RecipeError
-from pdiff.files import locked, replacing
+from pdiff.files import locked, replacing, sha256_of
 from pdiff.model import upgrade
 from pdiff.model.card import CARD, updated_card
 from pdiff.model.ensemble import Ensemble, fill
@@ -32,6 +33,8 @@ from pdiff.recipes.document import Overrides
 from pdiff.recipes.load import load_recipe, recipe_from
 from pdiff.recipes.schema import Recipe
 from pdiff.video.frames import Preprocessing
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 2
 RECIPE, WEIGHTS, METADATA = "recipe.yaml", "weights.safetensors", "model.json"
@@ -218,6 +221,11 @@ def load_model(
         ensemble = build_ensemble(recipe, metadata)
         require_same_training(trained, ensemble, recalibrating)
         if not _adopt_calibration(trained, ensemble):
+            if metadata.calibration.threshold is not None and not recalibrating:
+                logger.warning(
+                    f"The threshold of {folder} doesn't hold for these settings. The model raises "
+                    "no events unless you give it one, or run `pdiff calibrate` with the settings."
+                )
             metadata.calibration = Calibration()
     ensemble.load_weights(weights, if_not)
     return ensemble, metadata
@@ -329,8 +337,7 @@ def _read_weights(folder: Path, metadata: ModelMetadata) -> tuple[dict[str, Tens
     if recipe is None and metadata.weights_sha256 is None:
         is_intact = upgrade.has_its_tail(weights)
     else:
-        with path.open("rb") as file:
-            is_intact = hashlib.file_digest(file, "sha256").hexdigest() == metadata.weights_sha256
+        is_intact = sha256_of(path) == metadata.weights_sha256
     if not is_intact:
         advice = _resume_advice(folder) or " Copy the whole folder again, or train again."
         raise ModelError(f"{path} is damaged, or does not belong with its {METADATA}.{advice}")

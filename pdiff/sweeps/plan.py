@@ -4,10 +4,13 @@ Each folder is named by a hash of all that decides its contents. So a restart fi
 equal rows share their work, and a changed setting can never be shown an old result.
 """
 
+import ast
 import hashlib
+import inspect
 import json
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +22,7 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from pdiff.core.component import Options
+from pdiff.core.registry import DISTRIBUTION, registry
 from pdiff.errors import PdiffError, RecipeError, suggest
 from pdiff.evaluation.protocols import PROTOCOLS
 from pdiff.evaluation.truth import GroundTruth
@@ -188,8 +192,8 @@ class Cell:
     @cached_property
     def results(self) -> Path:
         benchmark = self.benchmark
-        side = _side_data(self.scored, benchmark.truth.videos)
-        return self.folder / f"scores-{_key(_settings(self.scored), benchmark.test_key, *side)}"
+        key = _work_key(self.scored, benchmark.test_key, benchmark.truth.videos)
+        return self.folder / f"scores-{key}"
 
 
 def benchmarks_for(
@@ -285,8 +289,7 @@ def plan(
                     _require_same_training(trained, scored)
             except RecipeError as error:
                 raise RecipeError(f"The row '{name}': {error}") from error
-            side = _side_data(trained, benchmark.train_videos)
-            key = _key(_settings(trained), benchmark.train_key, *side)
+            key = _work_key(trained, benchmark.train_key, benchmark.train_videos)
             slug = re.sub(r"\W+", "-", f"{benchmark.name} {trained_path.stem}")
             for seed in dict.fromkeys(sweep.seeds):
                 folder = out / f"{slug}-{key}-seed{seed}"
@@ -343,12 +346,33 @@ def _scored(own: Recipe, row: Row, view: View) -> Recipe:
     return _changed(recipe, {"score.terms": pooled})
 
 
-def _side_data(recipe: Recipe, videos: Sequence[Video]) -> list[str]:
-    return list(side_fingerprints(recipe, videos).values())
+def _work_key(recipe: Recipe, footage_key: str, videos: Sequence[Video]) -> str:
+    settings = recipe.model_dump(mode="json", exclude={"description"})
+    components = dict.fromkeys(choice.component for choice in recipe.choices())
+    code = [_code_of(own) for own in components if registry().origin(own) != DISTRIBUTION]
+    return _key(settings, footage_key, *side_fingerprints(recipe, videos).values(), *code)
 
 
-def _settings(recipe: Recipe) -> dict[str, Any]:
-    return recipe.model_dump(mode="json", exclude={"description"})
+def _code_of(component: type) -> list[str]:
+    """The statements of its module that define a class, and all that it uses.
+
+    A comment or another class in the same file is no reason to train again.
+    """
+    unused = ast.parse(inspect.getsource(sys.modules[component.__module__])).body
+    used: list[ast.stmt] = []
+    names = {component.__name__}
+    while found := [statement for statement in unused if names & _defined_by(statement)]:
+        used += found
+        unused = [statement for statement in unused if statement not in found]
+        names = {node.id for own in used for node in ast.walk(own) if isinstance(node, ast.Name)}
+    return [ast.unparse(statement) for statement in used]
+
+
+def _defined_by(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.ClassDef | ast.FunctionDef):
+        return {statement.name}
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def _key(*values: Any) -> str:

@@ -17,9 +17,12 @@ from pdiff.inference.runtime import Runtime
 
 def can_share(first: Detector, second: Detector) -> bool:
     """Views that read other maps don't, since each one's frame rate is reported."""
-    recipes = (d.recipe.model_dump(exclude={"score", "description"}) for d in (first, second))
-    maps = (set(d.ensemble.postprocessor.wanted) for d in (first, second))
-    return next(recipes) == next(recipes) and next(maps) == next(maps)
+    return _network_settings(first) == _network_settings(second)
+
+
+def _network_settings(detector: Detector) -> object:
+    recipe = detector.recipe.model_dump(exclude={"score", "description"})
+    return recipe, set(detector.ensemble.postprocessor.wanted)
 
 
 @contextmanager

@@ -68,7 +68,7 @@ class Entry:
             self.failures[cell.seed] = " ".join(reason.split())
             return
         try:
-            shares = self._judge(cell, protocol)
+            shares = self._evaluate(cell, protocol)
         except (PdiffError, OSError) as error:
             self.failures[cell.seed] = str(error)
             return
@@ -88,7 +88,7 @@ class Entry:
             text += f" ({len(self.fps)} of {len(self.fps) + len(self.failures)})"
         return text
 
-    def _judge(self, cell: Cell, protocol: str) -> dict[str, float | None]:
+    def _evaluate(self, cell: Cell, protocol: str) -> dict[str, float | None]:
         scores = read_scores(cell.results / SCORES)
         evaluator = Evaluator(scores, cell.benchmark.truth, protocol, allow_gaps=True)
         if not cell.benchmark.is_scene:

@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pdiff.calibrating import is_stale, recalibrated
 from pdiff.console import show_messages
 from pdiff.core.registry import load_plugin
 from pdiff.errors import PdiffError
 from pdiff.files import write_json, write_text
-from pdiff.inference.calibration import recalibrated
 from pdiff.inference.detector import Detector
 from pdiff.model.io import METADATA, RECIPE, load_model
 from pdiff.recipes.load import load_recipe
@@ -92,11 +92,7 @@ def work(job: Job) -> None:
     def calibrate(results: Path, detector: Detector, _: float | None) -> None:
         recalibrated(detector, normal)
 
-    stale = {
-        results: detector
-        for results, detector in waiting.items()
-        if detector.threshold is None or not detector.ensemble.postprocessor.is_calibrated
-    }
+    stale = {results: detector for results, detector in waiting.items() if is_stale(detector)}
     for results in _in_shared_passes(stale, calibrate):
         del waiting[results]
     _in_shared_passes(waiting, partial(_score, videos))

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from pdiff.errors import ModelError, TrainingError
 from pdiff.model.checkpoint import (
+    IN_MODEL,
     Header,
     SavedModel,
     checksum,
     group,
+    is_resumable,
     read_header,
     read_notes,
     read_state,
@@ -97,7 +99,7 @@ class Checkpoints:
             header = Header(
                 steps, self._run, self.model.model_copy(update={"calibration_clips": []})
             )
-            notes = {"in_model": json.dumps(in_model), "whole_crc32": checksum(state)}
+            notes = {IN_MODEL: json.dumps(in_model), "whole_crc32": checksum(state)}
             write_checkpoint(self.out / OPTIMISER, header, rest, **notes)
         else:
             (self.out / OPTIMISER).unlink(missing_ok=True)
@@ -119,6 +121,11 @@ class Checkpoints:
                 "resume. To train it further, start a new run with --init."
             )
         header = _read_header(path)
+        if not is_resumable(path):
+            raise ModelError(
+                f"{path} is from --keep-every, and holds no optimiser's state to resume from. Move "
+                "it out of that folder. To train on from its weights, start a new run with --init."
+            )
         if not paths:
             length = {key: self._run["settings"]["train"][key] for key in _LENGTH}
             if length.items() <= header.run["settings"]["train"].items():
@@ -141,7 +148,7 @@ class Checkpoints:
             return read_state(paths[-1])
         state, notes = read_state(self.out / OPTIMISER), read_notes(self.out / OPTIMISER)
         weights = safetensors.torch.load((self.out / WEIGHTS).read_bytes())
-        names = {key: key.partition("/")[2] for key in json.loads(notes["in_model"])}
+        names = {key: key.partition("/")[2] for key in json.loads(notes[IN_MODEL])}
         state |= {key: weights[name] for key, name in names.items() if name in weights}
         if checksum(state) != notes["whole_crc32"]:
             raise ModelError(

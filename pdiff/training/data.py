@@ -170,10 +170,9 @@ def _write_frames(
                 continue
             file.write(np.ascontiguousarray(frame.pixels).data)
             small = cv2.resize(frame.pixels, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
-            moved = (
-                cv2.absdiff(small, small if before is None or frame.discontinuity else before)
-                > _MOVED
-            )
+            if before is None or frame.discontinuity:
+                before = small
+            moved = cv2.absdiff(small, before) > _MOVED
             before = small
             yield frame.index, frame.time, frame.elapsed, frame.discontinuity, moved.mean()
 
@@ -201,7 +200,7 @@ def split_footage(
     split = Split([], [])
     for camera in sorted(set(cameras)):
         own = [s for s, c in zip(segments, cameras, strict=True) if c == camera]
-        own = [stretch for stretch in own if len(stretch) > history]
+        own = [segment for segment in own if len(segment) > history]
         shortest = _SHORTEST_PIECE_IN_CLIPS * (history + 1)
         length = min(max(sum(map(len, own)) * share / 2, shortest), _LONGEST_PIECE)
         pieces = [p for s in own for p in (_cut(s, max(length, shortest)) if share else [s])]
@@ -237,9 +236,9 @@ def _first_rows(split: Split, activity: np.ndarray, frames: int) -> list[tuple[r
     return runs
 
 
-def _cut(stretch: range, length: float) -> list[range]:
-    count = max(int(len(stretch) / length), 1)
-    edges = np.linspace(stretch.start, stretch.stop, count + 1).round().astype(int).tolist()
+def _cut(segment: range, length: float) -> list[range]:
+    count = max(int(len(segment) / length), 1)
+    edges = np.linspace(segment.start, segment.stop, count + 1).round().astype(int).tolist()
     return [range(start, stop) for start, stop in pairwise(edges)]
 
 

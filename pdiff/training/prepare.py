@@ -104,15 +104,15 @@ def prepare(
     An `excerpt` is so many working frames from the start of each video. `start` gives weights
     that take the place of what fitting leaves.
     """
-    probed = list(videos)[:: -(-len(videos) // _VIDEOS_TO_PROBE)]
+    probed = list(videos)[:: math.ceil(len(videos) / _VIDEOS_TO_PROBE)]
     footage = recipe.footage.model_copy(update={"fps": working_rate(probed, recipe.footage.fps)})
     preprocessing = preprocessing_for(footage, [video.probe(as_shown=True) for video in probed])
     # Parts that don't fit are refused here, before any decoding.
-    trial = Ensemble(recipe, preprocessing)
+    unfitted = Ensemble(recipe, preprocessing)
     if start:
-        start(trial)
-    scene = trial.scene
-    del trial
+        start(unfitted)
+    scene = unfitted.scene
+    del unfitted
     history = recipe.footage.history
     store = FrameStore.open(folder, videos, preprocessing, history, excerpt)
     rows = store.segments()

@@ -58,8 +58,8 @@ class InitialModel:
         own_parts = ensemble.named_parts()
         for name, part in own_parts.items():
             if _holds_a_network(part):
-                taken[part], verdict = _fitting(part, offered.get(name))
-                lines.append(f"\n  {name}: {verdict}")
+                taken[part], outcome = _fitting(part, offered.get(name))
+                lines.append(f"\n  {name}: {outcome}")
         used = {offered.get(name) for name in own_parts}
         for name, part in offered.items():
             if part not in used and _holds_a_network(part):

@@ -31,9 +31,10 @@ from pdiff.training.checkpoint import (
 )
 from pdiff.training.data import calibration_runs
 from pdiff.training.estimate import FootageSize, estimate_time, preview
+from pdiff.training.log import LOG, require_trackers
 from pdiff.training.prepare import Prepared, fingerprints_of, of_video, prepare
 from pdiff.training.starting import InitialModel, Start, resuming
-from pdiff.training.trainer import LOG, require_trackers, training_loop
+from pdiff.training.trainer import training_loop
 from pdiff.training.validation import Validation
 from pdiff.video.datasets import Sources, find_videos
 from pdiff.video.source import Video
@@ -103,6 +104,11 @@ def train(
         lineage = _lineage(initial, latest, footage)
         if latest and lineage.started_from:
             start = resuming(checkpoints.weights())
+        elif latest and init:
+            raise TrainingError(
+                f"The run in {out} began without --init. Leave out --init to go on with it, or "
+                "choose another --out to fine-tune."
+            )
         if validation:
             validation.require_apart(lineage.trained_on.values())
 
@@ -225,9 +231,6 @@ def _calibration_clips(
         stop = run.stop
         video = prepared.video_of(run)
         fingerprint = of_video(fingerprints[video])
-        unseen = is_held_back and fingerprint not in inherited
-        read = partial(store.frames, run)
-        clips.append(CalibrationClip(video.name, read, len(run), unseen, follows))
         first, last = store.rows["index"][[run[0], run[-1]]].tolist()
         saved.append(
             SavedClip(
@@ -238,10 +241,11 @@ def _calibration_clips(
                 first=first,
                 last=last,
                 frames=len(run),
-                unseen=unseen,
+                unseen=is_held_back and fingerprint not in inherited,
                 follows=follows,
             )
         )
+        clips.append(CalibrationClip.of(saved[-1], partial(store.frames, run)))
     return clips, saved
 
 

@@ -1,7 +1,5 @@
-"""The training loop. Below it are the optimiser's step, the log and the handling of Ctrl-C."""
+"""The training loop. Below it are the optimiser's step and the handling of Ctrl-C."""
 
-import json
-import logging
 import math
 import os
 import signal
@@ -9,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,20 +16,16 @@ from torch import Tensor
 
 from pdiff.console import progress
 from pdiff.distributed import together
-from pdiff.errors import RecipeError, TrainingError, suggest
-from pdiff.files import write_text
+from pdiff.errors import TrainingError
 from pdiff.model import upgrade
 from pdiff.model.ensemble import Ensemble
 from pdiff.prefetch import prefetched
 from pdiff.training.checkpoint import Checkpoints, last_good
 from pdiff.training.data import ClipSource, Loaded
+from pdiff.training.log import TrainingLog
 from pdiff.training.prepare import Prepared
-from pdiff.training.validation import PREFIX, Validation
+from pdiff.training.validation import Validation
 
-logger = logging.getLogger(__name__)
-
-LOG = "log.jsonl"
-_PICTURES_LOGGED = 4
 _SECONDS_OF_ECHO = 1  # Wrappers such as `timeout` deliver one Ctrl-C twice.
 
 
@@ -115,8 +108,7 @@ def training_loop(
                     }
                     # Someone who has asked to stop is not kept waiting for it.
                     if validation and validation_due and not stopping:
-                        line |= validation.measure(trainer.averaged())
-                        logger.info(f"Step {done:,}: micro AUC {line[f'{PREFIX}micro_auc']:.4f}.")
+                        line |= validation.measure(done, trainer.averaged())
                     log.log(done, line)
                 if is_main and keep_due:
                     checkpoints.keep(done, trainer.averaged())
@@ -277,70 +269,6 @@ class Trainer:
                 else:  # The fused optimiser needs its moments in the weight's own memory layout.
                     value = torch.empty_like(weight).copy_(values[name])
                 self._adamw.state[weight][key] = value
-
-
-class TrainingLog:
-    """Every process opens it, and only the main one writes."""
-
-    def __init__(self, out: Path, accelerator: Accelerator, first_step: int) -> None:
-        self._path = out / LOG
-        self._accelerator = accelerator
-        if accelerator.is_main_process:
-            write_text(self._path, "".join(self._lines_up_to(first_step)))
-        forget_later_steps = {"tensorboard": {"purge_step": first_step + 1}}
-        accelerator.init_trackers("trackers", init_kwargs=forget_later_steps)
-
-    def log(self, step: int, values: Mapping[str, float]) -> None:
-        with self._path.open("a") as file:
-            print(json.dumps({"step": step, **values}), file=file)
-        self._accelerator.log(dict(values), step)
-
-    def log_pictures(self, step: int, pictures: Mapping[str, Tensor]) -> None:
-        images = {
-            name: _viewable(values[:_PICTURES_LOGGED]).numpy() for name, values in pictures.items()
-        }
-        for tracker in self._accelerator.trackers:
-            if tracker.name == "tensorboard":
-                tracker.log_images(images, step, dataformats="NHWC")
-            elif hasattr(tracker, "log_images"):
-                tracker.log_images({name: list(batch) for name, batch in images.items()}, step)
-
-    def close(self) -> None:
-        for tracker in self._accelerator.trackers:
-            tracker.finish()
-
-    def _lines_up_to(self, step: int) -> list[str]:
-        """A killed run may have logged past its last checkpoint."""
-        if step == 0 or not self._path.exists():
-            return []
-        return [line for line in whole_lines(self._path) if json.loads(line)["step"] <= step]
-
-
-def whole_lines(log: Path) -> list[str]:
-    """A run may be in the middle of its last line, or have been killed there."""
-    return [line for line in log.read_text().splitlines(keepends=True) if line.endswith("\n")]
-
-
-def _viewable(values: Tensor) -> Tensor:
-    """Any (B, K, h, w) as RGB bytes, stretched to the full range."""
-    values = values.float().cpu()
-    values = (values - values.min()) / (values.max() - values.min()).clamp(min=1e-12)
-    channels = torch.arange(3).clamp(max=values.shape[1] - 1)
-    return (values[:, channels] * 255).byte().permute(0, 2, 3, 1)
-
-
-def require_trackers(names: Sequence[str]) -> None:
-    """Accelerate would drop a tracker that isn't installed, and say nothing."""
-    if not names:
-        return
-    from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
-
-    for name in names:
-        if name not in LOGGER_TYPE_TO_CLASS:
-            advice = suggest(name, LOGGER_TYPE_TO_CLASS)
-            raise RecipeError(f"train.trackers: unknown tracker '{name}'. {advice}")
-        if name not in map(str, get_available_trackers()):
-            raise RecipeError(f"train.trackers: '{name}' is not installed. Run: pip install {name}")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Judging a run on labelled footage as it goes. Nothing that it finds reaches the model."""
 
+import logging
 import math
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from pdiff.errors import FootageError, TrainingError
+from pdiff.errors import FootageError, PdiffError, TrainingError
 from pdiff.evaluation.evaluate import Evaluator
 from pdiff.evaluation.protocols import find_protocol
 from pdiff.evaluation.truth import GroundTruth
@@ -19,9 +20,11 @@ from pdiff.model.io import ModelMetadata, build_ensemble
 from pdiff.recipes.schema import Recipe
 from pdiff.results import SCORES, read_scores
 from pdiff.scoring import require_usable, score_videos
+from pdiff.training.log import VALIDATION, VALIDATION_AUC
 from pdiff.video.datasets import Sources
 
-PREFIX = "validation/"
+logger = logging.getLogger(__name__)
+
 _TIMES_A_RUN = 10
 
 
@@ -65,8 +68,17 @@ class Validation:
     def is_due(self, step: int, steps: int) -> bool:
         return step == steps or step % (self._every or math.ceil(steps / _TIMES_A_RUN)) == 0
 
-    def measure(self, weights: Mapping[str, Tensor]) -> dict[str, float]:
-        """What `pdiff eval` would give, if the run ended with these weights."""
+    def measure(self, step: int, weights: Mapping[str, Tensor]) -> dict[str, float]:
+        """What `pdiff eval` would give if the run ended here. A failure costs the run nothing."""
+        try:
+            metrics = self._evaluate(weights)
+        except (PdiffError, OSError) as error:
+            logger.warning(f"Step {step:,} is not validated, and training goes on. {error}")
+            return {}
+        logger.info(f"Step {step:,}: micro AUC {metrics[VALIDATION_AUC]:.4f}.")
+        return metrics
+
+    def _evaluate(self, weights: Mapping[str, Tensor]) -> dict[str, float]:
         detector = self._detector
         detector.ensemble.load_weights(weights, "The weights don't fit the recipe")
         if self._calibrates:
@@ -78,4 +90,4 @@ class Validation:
             scores = read_scores(Path(scratch) / SCORES)
         frames = Evaluator(scores, self._truth, self._protocol, allow_gaps=True).frames
         aucs = frames.video_aucs(padded=find_protocol(self._protocol).pads_macro)
-        return {PREFIX + name: v for name, v in frames.measure(aucs).items() if v is not None}
+        return {VALIDATION + name: v for name, v in frames.measure(aucs).items() if v is not None}

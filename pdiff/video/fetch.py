@@ -1,6 +1,5 @@
 """Downloading, verifying and unpacking a benchmark's archives."""
 
-import hashlib
 import logging
 import shutil
 import tarfile
@@ -15,6 +14,7 @@ from urllib.request import Request, urlopen
 
 from pdiff.console import progress
 from pdiff.errors import FootageError
+from pdiff.files import sha256_of
 from pdiff.video.datasets import Archive, Dataset, dataset_at
 from pdiff.video.listing import entries
 
@@ -31,7 +31,7 @@ def fetch(dataset: type[Dataset], out: Path, on_disk: Sequence[Path] = ()) -> li
         raise FootageError(
             f"pdiff can't download {dataset.name}. {where}, unpack it, and give its root as --data."
         )
-    given = {_sha256(path): path for path in on_disk}
+    given = {sha256_of(path): path for path in on_disk}
     for digest, path in given.items():
         if all(digest != archive.sha256 for archive in dataset.archives):
             raise FootageError(
@@ -50,7 +50,7 @@ def fetch(dataset: type[Dataset], out: Path, on_disk: Sequence[Path] = ()) -> li
 def _download(archive: Archive, folder: Path) -> Path:
     file = folder / archive.url.rpartition("/")[2]
     if file.exists():
-        if _sha256(file) != archive.sha256:
+        if sha256_of(file) != archive.sha256:
             raise FootageError(f"{file} is in the way, and is not the archive. Move or delete it.")
         return file
     partial = file.with_name(f"{file.name}.partial")
@@ -61,7 +61,7 @@ def _download(archive: Archive, folder: Path) -> Path:
             f"Downloading {archive.url} failed: {error}. Run the command again to resume, "
             "or get the file another way and give it with --archive."
         ) from error
-    if (digest := _sha256(partial)) != archive.sha256:
+    if (digest := sha256_of(partial)) != archive.sha256:
         partial.unlink()
         raise FootageError(
             f"The download from {archive.url} was discarded: its SHA-256 is {digest}, "
@@ -139,8 +139,3 @@ def _extract_tar(archive: Path, folder: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             with content, path.open("wb") as file:
                 shutil.copyfileobj(content, file)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -134,9 +135,8 @@ class DiffusersUNet(pdiff.Denoiser):
         self.unet = options.build(in_channels=channels, out_channels=wiring.channels)
         self.tokens = nn.ModuleDict()
         self.blank_token = None
-        if width := self.unet.config.get("encoder_hid_dim") or self.unet.config.get(
-            "cross_attention_dim"
-        ):
+        config = self.unet.config
+        if width := config.get("encoder_hid_dim") or config.get("cross_attention_dim"):
             # With one token alone, attention would have nothing to choose between.
             self.blank_token = nn.Parameter(torch.randn(1, 2, width))
             for index, declaration in enumerate(wiring.declarations):
@@ -240,7 +240,7 @@ class Autoencoder(pdiff.Extractor):
         if self.options.pretrained:
             wanted = f"this {self.options.network}"
             pdiff.load_weights(self.autoencoder.network, self.options.weights(), wanted)
-        chosen = sample[:: -(-len(sample) // _BATCHES_TO_MEASURE)]
+        chosen = sample[:: math.ceil(len(sample) / _BATCHES_TO_MEASURE)]
         frames = (clips.frames(slice(-1, None))[:_FRAMES_OF_A_BATCH, 0] for clips in chosen)
         latents = torch.cat([self._encode(batch) for batch in frames])
         deviation, mean = torch.std_mean(latents, dim=(0, 2, 3))

@@ -7,7 +7,7 @@ import pdiff
 from pdiff.demo.scene import film, record, walkers
 from pdiff.inference.calibration import describe
 from pdiff.training.data import split_footage
-from videos import write_frames
+from videos import write_frames, write_video
 
 
 @pytest.fixture
@@ -98,3 +98,21 @@ def test_calibrating_again_undoes_an_incident_in_the_footage(fast_model, inciden
     before = pdiff.Detector.load(model).threshold
     assert pdiff.calibrate(model, incident_video, keep_outliers=True).threshold > before
     assert pdiff.calibrate(model, record(tmp_path / "night.mp4", film([], 3))).threshold == before
+
+
+def test_a_recorder_s_pieces_count_as_one_video_however_short_the_last_is(model, tmp_path):
+    frames = [frame[::2, ::2].copy() for frame in film(walkers(7, 20), 7)]
+    for second, piece in ((0, frames[:30]), (3, frames[30:60]), (6, frames[60:63])):
+        write_video(tmp_path / f"day/gate_2024-05-01_13-05-0{second}.mp4", piece)
+    # Only the first piece waits for its history, and the two seams are not counted.
+    assert pdiff.calibrate(model, tmp_path / "day").unseen_seconds == pytest.approx(5.5)
+    with pytest.raises(pdiff.FootageError, match="no footage"):
+        pdiff.calibrate(model, [])
+
+
+def test_a_threshold_is_never_dropped_in_silence(model, capsys):
+    capsys.readouterr()
+    assert pdiff.Detector.load(model, overrides=["inference.batch=2"]).threshold
+    assert not capsys.readouterr().err
+    assert pdiff.Detector.load(model, overrides=["score.terms.pixels.window=8"]).threshold is None
+    assert "raises no events" in capsys.readouterr().err

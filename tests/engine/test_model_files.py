@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import pdiff
-from pdiff.inference import calibration
+from pdiff import calibrating
 from pdiff.training.trainer import Trainer
 
 RELEASED = Path(__file__).parent / "saved/format-1/fast"
@@ -102,7 +102,7 @@ def test_calibrating_and_training_keep_each_other_out(model, normal_footage, mon
     refused = []
     meanwhile(Trainer, "finish", lambda: pdiff.calibrate(model, normal_footage))
     train(normal_footage, model, seed=1, overwrite=True)
-    meanwhile(calibration, "whole_videos", lambda: train(normal_footage, model, overwrite=True))
+    meanwhile(calibrating, "whole_videos", lambda: train(normal_footage, model, overwrite=True))
     pdiff.calibrate(model, normal_footage)
     assert refused == ["finish", "whole_videos"]
     assert pdiff.Detector.load(model).metadata.seed == 1
@@ -120,7 +120,7 @@ def test_calibrating_keeps_the_recipe_as_it_was_edited(model, normal_footage):
 def test_a_full_disk_names_the_file_and_leaves_the_model(room, name, model, incident_video):
     before = contents(model)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    save = calibration.save_model
+    save = calibrating.save_model
 
     def save_with_no_room(*arguments, **options):
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
@@ -130,7 +130,7 @@ def test_a_full_disk_names_the_file_and_leaves_the_model(room, name, model, inci
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match=f"{model / name}"):
-        patch.setattr(calibration, "save_model", save_with_no_room)
+        patch.setattr(calibrating, "save_model", save_with_no_room)
         pdiff.calibrate(model, incident_video, afresh=True)
     assert contents(model) == before
     assert not list(model.glob(".*.partial"))

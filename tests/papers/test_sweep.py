@@ -9,8 +9,8 @@ import pytest
 import pdiff
 from commands import run_pdiff
 from papers.helpers import texture
+from pdiff.calibrating import open_recalibrated
 from pdiff.files import write_json, write_text
-from pdiff.inference.calibration import open_recalibrated
 from pdiff.inference.runtime import Runtime
 from pdiff.results import Event, write_events
 from pdiff.sweeps import run, worker
@@ -293,3 +293,42 @@ def test_a_recipe_file_runs_on_every_scene_and_a_failed_one_is_counted(scenes, t
     assert "| quiet |  |  | 0.0 | 0 |" in done.stdout
     assert "| yard | failed |" in done.stdout
     assert "| **worst** (2 of 3 scenes) | 100.0 | 100.0 | 0.0 |" in done.stdout
+
+
+PLUGIN = """
+import pdiff
+
+GAIN = 1
+
+def scaled(frames):
+    return GAIN * frames
+
+class Mine(pdiff.Model):
+    def errors(self, clips, wanted):
+        return {"error": scaled(clips.frames()[:, -1, 0])}
+"""
+
+
+def test_an_edited_plugin_is_trained_again_unless_only_the_rest_of_its_file_changed(
+    footage, tmp_path, isolated_registry
+):
+    folders = []
+    for code in (PLUGIN, f"# Ours.{PLUGIN}class Other(Mine): ...", PLUGIN.replace("= 1", "= 22")):
+        (tmp_path / "mine.py").write_text(code)
+        pdiff.load_plugin(tmp_path / "mine.py")
+        (cell,) = cells_of("rows: {a: frame-difference}\n", footage, "models.main=mine")
+        folders.append(cell.folder)
+    assert folders[0] == folders[1] != folders[2]
+
+
+def test_new_scales_are_measured_on_videos_from_all_over_the_footage(
+    footage, tmp_path, monkeypatch
+):
+    pdiff.train("frame-difference", footage / "train", tmp_path, size="tiny")
+    normal = [pdiff.Video(name, footage / "train/a.mp4") for name in "abcde"]
+    read = []
+    monkeypatch.setattr(
+        "pdiff.calibrating.fit_calibration", lambda _, clips, **__: read.extend(clips)
+    )
+    open_recalibrated(tmp_path, ["calibration.frames=90"], normal)
+    assert [clip.video for clip in read] == ["a", "c", "e"]

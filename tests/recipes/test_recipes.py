@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -229,3 +230,7 @@ def test_training_refuses_a_mistake_before_it_looks_at_footage(write, tmp_path):
     done = run_pdiff("train", path, "--data", "nowhere", "--out", tmp_path / "model", ok=False)
     assert done.stderr.startswith(f"Error: {path}:7: models.main.sampler")
     assert not (tmp_path / "model").exists()
+
+
+def test_the_version_is_the_installed_one(cli):
+    assert cli("--version") == f"pdiff {version('pdiff-vad')}\n"

@@ -180,3 +180,44 @@ def test_the_command_line_has_all_of_it(folder, tmp_path, cli):
     assert json.loads((out / "model.json").read_text())["started_from"] == "plain-2"
     (kept,) = out.glob("kept/*")
     assert {name.split("/")[0] for name in safetensors.torch.load_file(kept)} == {"network"}
+
+
+def test_a_file_that_is_only_part_of_a_run_s_state_is_refused(folder, watched, tmp_path):
+    shutil.copytree(watched / "kept", tmp_path / "checkpoints")
+    with pytest.raises(pdiff.ModelError, match=r"from --keep-every.*--init"):
+        train(folder / "normal", tmp_path, 4, resume=True)
+    optimiser = watched / "optimiser.safetensors"
+    with pytest.raises(pdiff.ModelError, match="only what extending its run needs"):
+        pdiff.Detector.load(optimiser)
+    with pytest.raises(pdiff.ModelError, match="only what extending its run needs"):
+        train(folder / "normal", tmp_path / "tuned", 2, init=optimiser)
+
+
+def test_init_is_not_ignored_by_a_run_that_began_without_it(folder, tmp_path):
+    out = shutil.copytree(folder / "plain-2", tmp_path / "model")
+    with pytest.raises(pdiff.TrainingError, match="began without --init"):
+        train(folder / "normal", out, 4, resume=True, init=folder / "plain-4")
+
+
+def test_a_validation_that_fails_does_not_cost_the_run(folder, tmp_path, monkeypatch, capsys):
+    test, update = shutil.copytree(folder / "test", tmp_path / "test"), Trainer.update
+
+    def spoiling(self, step):
+        if step == 1:
+            (test / "van.mp4").write_bytes(b"")
+        update(self, step)
+
+    monkeypatch.setattr(Trainer, "update", spoiling)
+    out = tmp_path / "model"
+    train(folder / "normal", out, 2, validate=test, labels=folder / "labels.csv")
+    assert "Step 2 is not validated" in capsys.readouterr().err
+    assert [line["step"] for line in pdiff.read_log(out) if "validation/ap" in line] == [1]
+    assert weights_in(out) == weights_in(folder / "plain-2")
+
+
+@pytest.mark.parametrize("option", ["--init", "--validate"])
+def test_a_mistyped_path_is_refused_before_a_camera_is_recorded(option, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("pdiff.live.recorder.record_cameras", None)
+    camera = ("--data", "rtsp://127.0.0.1/main", "--minutes", 10)
+    with pytest.raises(pdiff.PdiffError, match="nowhere does not exist"):
+        cli("train", RECIPE, *camera, "--out", tmp_path / "model", option, tmp_path / "nowhere")
