@@ -37,7 +37,7 @@ def accept(
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """Tell a model that videos or events are normal, without training it again."""
+    """Mark videos or events as normal, without training again."""
     from pdiff import accepting
     from pdiff.report.marked import read_marked
 

@@ -23,7 +23,7 @@ def inspect(
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """Save one frame's inputs, conditions, estimate and error maps, as arrays and a figure."""
+    """Show every stage for one frame, as arrays and a figure."""
     from pdiff.inference.detector import Detector
     from pdiff.inspection import capture
     from pdiff.manifest import require_replaceable

@@ -186,7 +186,7 @@ def export(
     plugins: options.Plugins = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write a model's networks as ONNX, in a folder that score, eval and watch can run."""
+    """Export a model's networks to ONNX. score, eval and watch can run the new folder."""
     from pdiff import exporting
 
     errors = exporting.export(model, out, overrides=sets or (), overwrite=overwrite)

@@ -112,7 +112,7 @@ def watch(
     device: options.Device = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """Watch cameras, and print a line of JSON when an event starts and when it ends."""
+    """Watch live cameras. Print a line of JSON when an event starts and when it ends."""
     if schema:
         from pdiff.live.config import site_schema
 
