@@ -1,15 +1,18 @@
 """Calibrating a checkpoint's weights, as its run would if it ended there."""
 
+import hashlib
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from pdiff.errors import ModelError
+from pdiff.files import cache_folder, replacing, sha256_of
 from pdiff.inference.calibration import CalibrationClip, fit_calibration
 from pdiff.inference.runtime import Runtime
-from pdiff.model.checkpoint import SavedClip
-from pdiff.model.io import Calibration
+from pdiff.model.checkpoint import SavedClip, read_notes, read_state
+from pdiff.model.io import Calibration, tensor_bytes
 from pdiff.video.frames import Frame, Preprocessing
 from pdiff.video.reader import FrameReader
 from pdiff.video.source import Video
@@ -30,9 +33,25 @@ def checkpoint_calibration(runtime: Runtime, path: Path, clips: Sequence[SavedCl
             raise ModelError(problem)
         logger.warning(f"{problem} Until then it has no threshold.")
         return Calibration()
+    cached = _cache_path(runtime, path)
+    postprocessor = runtime.ensemble.postprocessor
+    if cached.exists():
+        postprocessor.load_state_dict(read_state(cached))
+        return Calibration.model_validate_json(read_notes(cached)["calibration"])
     reader = _ClipReader(runtime.ensemble.preprocessing)
     normal = [CalibrationClip.of(clip, partial(reader.read, clip)) for clip in clips]
-    return fit_calibration(runtime, normal)
+    calibration = fit_calibration(runtime, normal)
+    notes = {"calibration": calibration.model_dump_json()}
+    with suppress(OSError), replacing(cached) as scratch:  # The cache may be read-only.
+        scratch.write_bytes(tensor_bytes(postprocessor.state_dict(), notes))
+    return calibration
+
+
+def _cache_path(runtime: Runtime, checkpoint: Path) -> Path:
+    """Calibrating can take longer than the scoring that it is for, so it is done once."""
+    settings = [sha256_of(checkpoint), runtime.ensemble.recipe.to_yaml(), runtime.precision]
+    digest = hashlib.sha256(repr(settings).encode()).hexdigest()
+    return cache_folder() / f"calibration-{digest[:24]}.safetensors"
 
 
 def _is_in_place(clip: SavedClip) -> bool:

@@ -24,7 +24,7 @@ from pdiff.console import progress
 from pdiff.core.clips import FrameBuffer, Run, StreamState
 from pdiff.core.registry import LOADED_SOURCE
 from pdiff.core.signals import Signal, parts_in
-from pdiff.files import replacing
+from pdiff.files import cache_folder, replacing
 from pdiff.model.ensemble import Ensemble
 from pdiff.model.hardware import autocast, pick_precision
 from pdiff.training.data import FrameStore, RowFile
@@ -32,11 +32,6 @@ from pdiff.training.data import FrameStore, RowFile
 _BATCH = 16
 _QUICK_SECONDS = 0.1
 _TOKENS: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
-
-
-def cache_folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("PDIFF_CACHE") or Path(home) / "pdiff")
 
 
 def cached_signal(signal: Signal, ensemble: Ensemble, store: FrameStore) -> RowFile:

@@ -221,3 +221,14 @@ def test_a_mistyped_path_is_refused_before_a_camera_is_recorded(option, tmp_path
     camera = ("--data", "rtsp://127.0.0.1/main", "--minutes", 10)
     with pytest.raises(pdiff.PdiffError, match="nowhere does not exist"):
         cli("train", RECIPE, *camera, "--out", tmp_path / "model", option, tmp_path / "nowhere")
+
+
+def test_a_checkpoint_is_calibrated_once_for_each_way_of_scoring(folder, watched, monkeypatch):
+    checkpoint = watched / "kept/step-000000004.safetensors"
+    first = pdiff.Detector.load(checkpoint)
+    monkeypatch.setattr("pdiff.inference.checkpoints.fit_calibration", None)
+    again = pdiff.Detector.load(checkpoint)
+    assert again.metadata == first.metadata
+    np.testing.assert_array_equal(*(d.score(folder / "test").score for d in (first, again)))
+    with pytest.raises(TypeError, match="not callable"):
+        pdiff.Detector.load(checkpoint, overrides=["score.smoothing=3"])
