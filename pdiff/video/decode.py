@@ -311,7 +311,7 @@ class VideoFile(Source):
             if self.averaged_to and file.stream.cctx.width >= _HIDES_BLOCK_EDGES * self.averaged_to:
                 # Errors in B-frames die out within a few frames. In others they would build up.
                 file.stream.cctx.options = {"skip_loop_filter": "bidir"}
-            decoding = _Decoding(file)
+            decoding = _Decoding(file, self.first_needed)
             for index, (time, picture) in enumerate(Clock[Any](file.fps).run(decoding.pictures())):
                 if picture is None:
                     lost_from = lost_from or (index, time)
@@ -336,9 +336,9 @@ class VideoFile(Source):
 class _Decoding:
     """One pass through a file. Stamps are on the file's clock, however odd that is."""
 
-    def __init__(self, file: Demuxer) -> None:
+    def __init__(self, file: Demuxer, first_needed: int) -> None:
         self.starts_between_key_frames = False
-        self._file = file
+        self._file, self._first_needed = file, first_needed
         self._period = 1 / file.fps
         self._awaited: list[float] = []  # The stamps of packets that have given no frame yet.
         self._incomplete: set[int] = set()  # Such packets decode, but to half a picture.
@@ -381,14 +381,30 @@ class _Decoding:
             stream.cctx.thread_type = "AUTO"
         else:
             stream.cctx.thread_count = 1
-        for packet in self._file.packets():
+        held: deque[av.Packet] = deque()  # Since the last key frame, while none is needed yet.
+        passing = True
+        for count, packet in enumerate(self._file.packets()):
             is_expected = self._file.origin is None or not self._in_decoding_order()
             if packet.pts is not None and not packet.is_discard and is_expected:
                 self._awaited.append(packet.pts * self._file.tick)
             if packet.is_corrupt and packet.pts is not None:
                 self._incomplete.add(packet.pts)
-            yield from self._decode(packet)
-        yield from self._decode(None)
+            passing = passing and count < self._first_needed and self._can_pass(packet, held)
+            if passing and packet.is_keyframe:
+                held.clear()
+            held.append(packet)
+            while held and not passing:
+                yield from self._decode(held.popleft())
+        for last in (*held, None):
+            yield from self._decode(last)
+
+    def _can_pass(self, packet: av.Packet, held: deque[av.Packet]) -> bool:
+        """Whether the frames up to here would keep their places with no decoding."""
+        file = self._file
+        if packet.pts is None or file.origin is None or file.breaks or self._in_decoding_order():
+            return False
+        step = (packet.pts - (held[-1].pts or 0)) * file.tick if held else 0
+        return -_REORDERING * self._period < step < _LONGEST_DROPOUT
 
     def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         try:

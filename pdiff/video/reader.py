@@ -58,6 +58,8 @@ class FrameReader:
         """The most working frames that have come with no gap between."""
         self.offset = 0.0
         """The seconds from the start of its recording, if it is a later piece of one."""
+        self.first_needed = 0
+        """Set it to pass quickly over the frames before this one. Those may be given as lost."""
         self._show = show
         self._history = history
         self._next_piece: FrameReader | None = None
@@ -83,6 +85,7 @@ class FrameReader:
 
     def __iter__(self) -> Iterator[Frame]:
         source = self._open()
+        source.first_needed = self.first_needed
         preprocessor, coverage, first_index, self.offset = self._start(source)
         self.size = (0, 0)
         self.problems = source.problems

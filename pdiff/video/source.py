@@ -46,6 +46,8 @@ class Source(ABC):
     """A stored pixel's width over its height."""
     averaged_to: int | None = None
     """Set it to the longest side that pictures will be averaged down to, to spare finer work."""
+    first_needed = 0
+    """Set it to spare decoding the frames before this one. Those may then be given as lost."""
     full_size: tuple[int, int] | None = None
     """The latest picture's own width and height, if it may have been given smaller."""
 

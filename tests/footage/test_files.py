@@ -59,6 +59,19 @@ def test_sound_that_outlasts_the_pictures_is_no_damage(tmp_path, suffix, fps):
     assert reader.problems == []
 
 
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "avi", "h264"])
+def test_frames_that_are_passed_over_leave_the_others_in_their_places(tmp_path, suffix):
+    options = {"g": "10", "bf": "2"}
+    path = write_video(tmp_path / f"a.{suffix}", numbered_frames(60), options=options)
+    reader = FrameReader(Video("clip", path), SMALL)
+    reader.first_needed = 45
+    frames = list(reader)
+    assert [number_shown(frame.pixels) for frame in frames[45:]] == list(range(45, 60))
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(60) / 10)
+    if suffix in ("mp4", "mkv", "ts"):
+        assert all(frame.pixels is None for frame in frames[:30])
+
+
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
 def test_a_variable_rate_is_not_taken_for_lost_frames(tmp_path, suffix):
     times = np.cumsum([0, *[0.1, 0.04, 0.3, 0.1, 1.2] * 4])
