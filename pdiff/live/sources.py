@@ -129,11 +129,14 @@ def _secret(placeholder: re.Match[str]) -> str:
         return os.environ[name]
     path = Path(placeholder["file"]).expanduser()
     try:
-        return path.read_text(encoding="utf-8-sig").rstrip("\n")
+        secret = path.read_text(encoding="utf-8-sig").rstrip()
     except OSError as error:
         raise FootageError(f"{path} can't be read: {error.strerror}.") from None
     except UnicodeError:
         raise FootageError(f"{path} is not UTF-8 text.") from None
+    if not secret:
+        raise FootageError(f"{path} is empty.")
+    return secret
 
 
 def _webcam(device: str) -> LiveSource:

@@ -116,3 +116,12 @@ def test_a_name_found_in_a_folder_stays_text(tmp_path):
     said = done.stdout + done.stderr
     assert "b\\x9b2J" in said
     assert said == printable(said)
+
+
+def test_a_secrets_file_may_end_in_blanks_but_not_be_empty(tmp_path):
+    (path := tmp_path / "password.txt").write_text("a b \r\n  \r\n")
+    (source,) = find_sources(url := f"rtsp://admin:${{file:{path}}}@cam/main")
+    assert unquote(urlsplit(source.address).password) == "a b"
+    path.write_text("\n")
+    with pytest.raises(FootageError, match=r"password\.txt is empty"):
+        find_sources(url)
