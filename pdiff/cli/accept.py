@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from pdiff.cli import options
-from pdiff.console import printable
+from pdiff.console import counted, printable
 from pdiff.errors import PdiffError
 
 if TYPE_CHECKING:
@@ -17,13 +17,19 @@ def accept(
     model: options.ModelFolder,
     videos: Annotated[
         list[Path] | None,
-        Argument(metavar="[VIDEO]...", help="Footage in which everything is normal."),
+        Argument(metavar="[VIDEO]...", help="Normal footage, or a clip that watch saved."),
     ] = None,
     results: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder that score or eval wrote.")
+        Path | None,
+        Option(
+            "--results",
+            "--clips",
+            metavar="DIR",
+            help="The folder that score or eval wrote, or the one that holds watch's clips.",
+        ),
     ] = None,
     event: Annotated[
-        list[str] | None, Option(metavar="ID", help="The id of an event in --results to accept.")
+        list[str] | None, Option(metavar="ID", help="The id of an event in that folder.")
     ] = None,
     marked: Annotated[
         Path | None, Option(metavar="FILE", help="The normal.json that you saved from the report.")
@@ -63,5 +69,5 @@ def _line(each: "Acceptance") -> str:
     what = each.video
     if each.event:
         what = f"the event {each.event}, from {each.start:.1f} s to {each.end:.1f} s of {what}"
-    kept = f"{each.patterns:,} patterns" if each.patterns else "nothing in it was unusual"
+    kept = counted(each.patterns, "pattern") if each.patterns else "nothing in it raised an alarm"
     return printable(f"{each.number}: {what} ({kept}; {each.when})")

@@ -328,7 +328,7 @@ class Channel:
             self.publisher.event(change)
             return
         picture = self._peaks.marked(event, size, self._time_of_day)
-        self.publisher.event(change, self.camera.rules.zones_of(event, size), picture)
+        self.publisher.event(change, self.camera.rules.zones_of(event, size), picture, size)
 
     def _show(self, video: str, time: float, picture: VideoFrame) -> None:
         """An event is named after the piece that it began in, so that piece's pictures run on."""

@@ -52,11 +52,16 @@ class EventPublisher:
         self._pieces = [*self._pieces[-1:], (video, offset)]
 
     def event(
-        self, change: Change, zones: tuple[str, ...] = (), picture: bytes | None = None
+        self,
+        change: Change,
+        zones: tuple[str, ...] = (),
+        picture: bytes | None = None,
+        size: tuple[int, int] | None = None,
     ) -> None:
         """Publish what the stream has found."""
         event = change.event
         fields: dict[str, Any] = asdict(event) | {"zones": zones or None, "picture": picture}
+        fields["size"] = size
         if change.kind == "start":
             fields["id"] = self._ids[change.key] = _new_id(event.video)
             fields["began"] = time_of_day(self._clock(event.video, event.start), 0)

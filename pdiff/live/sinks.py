@@ -2,11 +2,17 @@
 
 import json
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from pdiff.core.component import Component
+from pdiff.report.marked import attach_event
+from pdiff.results import Event
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -51,11 +57,47 @@ class Notice:
     """The path that its clip has once it is whole, a little after the event ends."""
     picture: bytes | None = field(default=None, repr=False)
     """A JPEG of an anomaly's peak so far, with its box. Only a sink with `picture_side` gets it."""
+    size: tuple[int, int] | None = None
+    """The width and height of the picture that an anomaly's boxes refer to."""
 
     def to_json(self) -> str:
         """One line, without the picture and the fields that don't apply."""
         fields = asdict(replace(self, picture=None))
         return json.dumps({name: v for name, v in fields.items() if v not in (None, ())})
+
+    def attach_to(self, clip: Path, times: Sequence[float], size: tuple[int, int]) -> None:
+        """Write into this anomaly's finished MP4 when and where it is, for `pdiff accept`.
+
+        `times` are those that `Sink.see` gave with the clip's frames, and `size` is theirs.
+        """
+        if self.box is None or self.size is None or self.first_frame is None:
+            return
+        end = times[-1] if self.end is None else self.end
+        frames = (self.first_frame, self.last_frame or self.first_frame)
+        zoom = np.divide(size * 2, self.size * 2)
+
+        def frame_at(time: float) -> int:
+            return int(np.abs(np.subtract(times, time)).argmin())
+
+        def scaled(box: Sequence[int]) -> tuple[int, int, int, int]:
+            return tuple((zoom * box).round().astype(int).tolist())
+
+        event = Event(
+            video=self.id,
+            start=round(max(self.start - times[0], 0), 3),
+            end=round(min(end, times[-1]) - times[0], 3),
+            first_frame=frame_at(self.start),
+            last_frame=frame_at(end),
+            peak=self.peak or 0,
+            box=scaled(self.box),
+            track=tuple(
+                (frame_at(time), *scaled(box))
+                for frame, *box in self.track or ()
+                if (time := float(np.interp(frame, frames, (self.start, end)))) <= times[-1]
+            ),
+            id=self.id,
+        )
+        attach_event(clip, event)
 
     def cut_short(self, reason: str) -> "Notice":
         """An end for this start, where the true one will never be known."""

@@ -8,13 +8,15 @@ from torch import Tensor
 from torch.nn import functional
 
 import pdiff
-from pdiff_plugins.fusion import Term, median_of_three
+from pdiff_plugins.fusion import Term
 from pdiff_plugins.memories import ExemplarMemory
-from pdiff_plugins.signatures import signatures, traits_of
+from pdiff_plugins.signatures import signatures, traits_of, unlikeness
 
 _CELL = 8
 _FAINT, _ALARMING = 0.2, 0.8
-"""In least thresholds: the evidence that is looked up, and that must be near to remember it."""
+"""In least thresholds: the evidence that is looked up, and that is remembered."""
+_HEART, _THING = 0.6, 7
+"""A thing's heart has this share of the highest evidence in a square of so many cells a side."""
 _MOST_SIGNATURES = 20_000
 
 
@@ -38,6 +40,7 @@ class Accepted:
         least_threshold: float,
         likeness: Sequence[float],
     ) -> None:
+        memory.metric = unlikeness
         self._memory, self._terms = memory, terms
         self._least_threshold, self._likeness = least_threshold, likeness
 
@@ -51,8 +54,7 @@ class Accepted:
         memory = self._memory
         rows = memory.patterns.new_zeros(0, memory.out_channels + 3)
         for findings, mask in footage:
-            nearby = pdiff.dilate(median_of_three(findings.evidence), 3)
-            where = self._stands_out(findings) & (nearby > _ALARMING * self._least_threshold)
+            where = _hearts(findings) & (findings.evidence > _ALARMING * self._least_threshold)
             if mask is not None:
                 where &= functional.max_pool2d(mask, _CELL)[:, 0] > 0
             found, places = self._signatures(findings, where)
@@ -63,20 +65,21 @@ class Accepted:
 
     def silenced(self, terms: Tensor, findings: Findings) -> Tensor:
         """`terms`, without their evidence where that is like something accepted."""
-        if not (where := self._stands_out(findings)).any():
+        stands_out = findings.evidence > _FAINT * self._least_threshold
+        if not (where := stands_out & _hearts(findings)).any():
             return terms
         found, places = self._signatures(findings, where)
         recall = self._memory(found[..., None, None], places)
         distance, weights = torch.zeros_like(findings.evidence), findings.evidence * where
         distance[where] = recall.distance[:, 0, 0]
         # A thing is judged whole, or its one odd corner would raise the alarm.
-        distance = pdiff.box_mean(distance * weights, 5) / (pdiff.box_mean(weights, 5) + 1e-6)
         near, far = self._likeness
-        alike = ((far - distance) / max(far - near, 1e-6)).clamp(0, 1) * where
+        whole = torch.full_like(distance, far)
+        for side in (2 * _THING + 1, _THING):
+            total = pdiff.box_mean(weights, side)
+            whole = (pdiff.box_mean(distance * weights, side) / total).where(total > 1e-4, whole)
+        alike = ((far - whole) / max(far - near, 1e-6)).clamp(0, 1) * stands_out
         return terms - alike[:, None] * terms.relu()
-
-    def _stands_out(self, findings: Findings) -> Tensor:
-        return findings.evidence > _FAINT * self._least_threshold
 
     def _signatures(self, findings: Findings, where: Tensor) -> tuple[Tensor, pdiff.Places]:
         """A term with no weight keeps its columns, so that the memory outlasts turning it off."""
@@ -87,6 +90,12 @@ class Accepted:
         frame, row, column = where.nonzero(as_tuple=True)
         places = pdiff.Places(pooled.cameras[frame], row * _CELL, column * _CELL)
         return signatures(torch.stack(parts, dim=1), traits, where), places
+
+
+def _hearts(findings: Findings) -> Tensor:
+    """(B, h, w): where each thing's evidence is strongest. The rims of all things look alike."""
+    total = findings.parts.sum(1)
+    return total > _HEART * pdiff.dilate(total, _THING)
 
 
 def _split(rows: Tensor) -> tuple[Tensor, pdiff.Places]:

@@ -181,12 +181,13 @@ class Clip(pdiff.Sink):
         elif notice.kind == "anomaly" and notice.state == "start":
             path = self._archive.path(notice)
             if not path.exists():  # The sink that this one has replaced may have saved it.
-                clip = _OpenClip(path, notice.video, self.options.longest)
+                clip = _OpenClip(path, notice, self.options.longest)
                 for time, picture in self._recent[notice.video]:
                     clip.add(time, picture)
                 self._open[notice.id] = clip
         elif notice.id in self._open and notice.end is not None:
             clip = self._open[notice.id]
+            clip.notice = notice
             clip.until = min(clip.until, notice.end + self.options.after)
             if not self._recent[notice.video]:  # It is an earlier watch's, and has no pictures.
                 del self._open[notice.id]
@@ -203,19 +204,23 @@ class Clip(pdiff.Sink):
 class _OpenClip:
     """A clip in the making. It gets its name only once it can be played."""
 
-    def __init__(self, path: Path, video: str, longest: float) -> None:
-        self.video, self.until = video, float("inf")
+    def __init__(self, path: Path, notice: pdiff.Notice, longest: float) -> None:
+        self.notice, self.video, self.until = notice, notice.video, float("inf")
         self._path, self._partial = path, path.with_suffix(".partial")
-        self._longest, self._began = longest, 0.0
+        self._longest, self._size = longest, (0, 0)
+        self._times: list[float] = []
         self._recording: pdiff.Recording | None = None
 
     def add(self, time: float, picture: "VideoFrame") -> None:
         if self._recording is None:
-            self._recording, self._began = pdiff.Recording(self._partial), time
+            self._recording = pdiff.Recording(self._partial)
+            self._size = picture.width, picture.height
             self.until = min(self.until, time + self._longest)
-        self._recording.add(picture, time - self._began)
+        self._times.append(time)
+        self._recording.add(picture, time - self._times[0])
 
     def finish(self, archive: _Archive) -> None:
         if self._recording:
             self._recording.close()
+            self.notice.attach_to(self._partial, self._times, self._size)
             archive.add(self._partial, self._path)

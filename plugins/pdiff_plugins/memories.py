@@ -1,5 +1,7 @@
 """Memories of normal patterns: MA-PDM's banks, cluster centres, and exemplars."""
 
+from collections.abc import Callable
+
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -9,6 +11,7 @@ import pdiff
 from pdiff_plugins.blocks import from_tokens, to_tokens
 
 _FAR = 1e3
+_PAIRS_AT_ONCE = 1 << 20
 
 
 class PatchMemory(pdiff.Memory):
@@ -126,6 +129,8 @@ class ExemplarMemory(pdiff.Memory):
         self.register_buffer("places", torch.zeros(0, 3, dtype=torch.long))
         self.register_buffer("keys", torch.zeros(0, dtype=torch.long))
         self.register_load_state_dict_pre_hook(_resize_buffers)
+        self.metric: Callable[[Tensor, Tensor], Tensor] = torch.cdist
+        """The (N, M) distances from queries to patterns. The part that holds this may set it."""
 
     def cover(self, patterns: Tensor, places: pdiff.Places) -> list[int]:
         """Which of (N, channels) would stand for them all, by farthest-point sampling."""
@@ -156,14 +161,18 @@ class ExemplarMemory(pdiff.Memory):
     def forward(self, features: Tensor, places: pdiff.Places) -> pdiff.Recall:
         if not len(self.keys):
             return pdiff.Recall(features, distance=torch.full_like(features[:, 0], _FAR))
-        corners = torch.stack([places.top, places.left], 1).float()
-        away = torch.cdist(corners, self.places[:, 1:].float())
+        queries = features.movedim(1, 3).flatten(0, 2)
+        where = torch.stack(places, 1).repeat_interleave(features[0, 0].numel(), dim=0)
+        count = max(_PAIRS_AT_ONCE // len(self.keys), 1)
+        found = map(self._nearest, queries.split(count), where.split(count))
+        distance, nearest = (torch.cat(c).view_as(features[:, 0]) for c in zip(*found, strict=True))
+        return pdiff.Recall(self.patterns[nearest].movedim(3, 1), distance=distance)
+
+    def _nearest(self, queries: Tensor, where: Tensor) -> tuple[Tensor, Tensor]:
+        away = torch.cdist(where[:, 1:].float(), self.places[:, 1:].float())
         away = (away / self.options.reach - 1).relu_() / 2
-        away.masked_fill_(places.camera[:, None] != self.places[:, 0], _FAR)
-        queries = features.flatten(2).mT
-        distance, nearest = torch.cdist(queries, self.patterns[None]).hypot(away[:, None]).min(2)
-        recalled = self.patterns[nearest].mT.reshape(features.shape)
-        return pdiff.Recall(recalled, distance=distance.view_as(features[:, 0]))
+        away.masked_fill_(where[:, :1] != self.places[:, 0], _FAR)
+        return self.metric(queries, self.patterns).hypot(away).min(1)
 
 
 def _resize_buffers(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:

@@ -4,12 +4,18 @@ import json
 import shutil
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
+import torch
 
 import pdiff
 from pdiff.demo.scene import WALKING, Actor, film, record, walkers
 from pdiff.results import read_events
+from pdiff.video.writer import snapshot
+from pdiff_plugins.clips import Clip
+from pdiff_plugins.positive_sum import PositiveSum
+from pdiff_plugins.signatures import TRAITS, signatures, unlikeness
 
 VAN = Actor(2, 0, 90, 70, size=(44, 26), colour=(200, 30, 30), is_person=False, leaves=5)
 WRONG_WAY = Actor(8, 200, 90, -3 * WALKING, leaves=11)
@@ -69,6 +75,76 @@ def test_only_the_marked_event_of_a_video_is_accepted(cli, model, later, tmp_pat
     assert left.box[3] < van.box[3]
 
 
+@pytest.mark.parametrize("by_id", [True, False])
+def test_a_watchs_clip_accepts_its_own_event_alone(cli, model, later, tmp_path, by_id):
+    # The source is larger than its clips, and they start after it does.
+    above = replace(WRONG_WAY, start=5, y=40, leaves=8)
+    frames = film([*walkers(10, seed=4), replace(VAN, start=5, leaves=8), above], 10)
+    video = record(tmp_path / "Gate.mp4", (cv2.resize(frame, (512, 288)) for frame in frames))
+    clips, site = tmp_path / "clips", tmp_path / "site.yaml"
+    cameras = {"Gate": {"source": str(video), "model": str(model)}}
+    sink = {"type": "clip", "folder": str(clips), "side": 320}
+    site.write_text(json.dumps({"cameras": cameras, "sinks": [sink]}))
+    notices = map(json.loads, cli("watch", "--config", site).splitlines())
+    van = max((n for n in notices if n["kind"] == "anomaly"), key=lambda n: n["box"][3])
+
+    if by_id:
+        cli("accept", model, "--clips", clips, "--event", van["id"])
+    else:
+        cli("accept", model, shutil.move(van["clip"], tmp_path / "kept.mp4"))
+    assert [each.event for each in pdiff.accepted(model)] == [van["id"]]
+    assert caught(model, later) == {"wrong way", "box"}
+    (left,) = pdiff.Detector.load(model).score(video).events
+    assert left.box[3] < van["box"][3]
+
+
+def clip_of(folder, frames):
+    notice = pdiff.Notice("anomaly", "start", "a", "", "gate", 1, first_frame=10)
+    sink = Clip(Clip.Options(folder=folder))
+    sink.send(replace(notice, box=(0, 0, 256, 144), size=(256, 144)))
+    for number, frame in enumerate(frames):
+        sink.see("gate", number / 10, snapshot(frame, 256))
+    return sink
+
+
+def test_a_clip_that_is_unfinished_missing_or_another_cameras_is_refused(model, tmp_path):
+    other = np.random.default_rng(0).integers(0, 255, (144, 256, 3), np.uint8)
+    sink = clip_of(tmp_path / "clips", [other] * 30)
+    with pytest.raises(pdiff.PdiffError, match="not whole yet"):
+        pdiff.accept(model, results=tmp_path / "clips", events=["a"])
+    sink.close()
+    with pytest.raises(pdiff.PdiffError, match="no clip of an event 'b'"):
+        pdiff.accept(model, results=tmp_path / "clips", events=["b"])
+    with pytest.raises(pdiff.FootageError, match="model of the camera that it came from"):
+        pdiff.accept(model, results=tmp_path / "clips", events=["a"])
+    assert not pdiff.accepted(model)
+
+
+def test_an_event_of_which_nothing_is_kept_is_warned_of(model, tmp_path, capsys):
+    clip_of(tmp_path / "clips", film([], 3)).close()
+    pdiff.accept(model, tmp_path / "clips/a.mp4")
+    assert "will still alarm" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_fainter_thing_is_like_an_accepted_one_but_not_a_stronger_or_a_larger():
+    def signature(strength, side=3, heading=1):
+        parts = torch.zeros(1, 1, 9, 9)
+        parts[..., 4 - side // 2 : 5 + side // 2, 4 - side // 2 : 5 + side // 2] = strength
+        middle = torch.arange(81).view(1, 9, 9) == 40
+        return signatures(parts, [torch.full((1, TRAITS, 9, 9), heading)], middle)
+
+    near, far = PositiveSum.Options().likeness
+    accepted = signature(10)
+    assert unlikeness(torch.cat([signature(3), signature(14)]), accepted).max() < near
+    others = [
+        signature(30),
+        signature(10, side=7),
+        signature(10, side=1),
+        signature(10, heading=-1),
+    ]
+    assert unlikeness(torch.cat(others), accepted).min() > far
+
+
 def test_it_outlasts_calibrating_and_turning_a_term_off(model, later, normal_footage, tmp_path):
     pdiff.accept(model, record(tmp_path / "van.mp4", film([VAN], 7)))
     pdiff.calibrate(model, normal_footage, overrides=["score.terms.scene.weight=0"])
@@ -95,7 +171,7 @@ def test_a_stream_that_is_running_takes_it_up(model, tmp_path):
 
 def test_footage_with_nothing_unusual_says_so(cli, model, tmp_path):
     empty = record(tmp_path / "empty.mp4", film([], 3))
-    assert "nothing in it was unusual" in cli("accept", model, empty)
+    assert "nothing in it raised an alarm" in cli("accept", model, empty)
 
 
 def test_a_refusal_leaves_the_model_as_it_was(model, later, tmp_path):

@@ -52,7 +52,6 @@ def test_accepting_a_cyclist_silences_him_and_keeps_the_cart(alarms):
     assert after["cart"] > 0.9 * before["cart"] > 0
 
 
-@pytest.mark.xfail(reason="over a quarter of the other's ride still alarms", strict=False)
-def test_accepting_a_cyclist_quietens_another(alarms):
+def test_accepting_a_cyclist_silences_another(alarms):
     before, after = alarms
-    assert after["cyclist"] < 0.2 * before["cyclist"]
+    assert after["cyclist"] == 0 < before["cyclist"]
