@@ -17,7 +17,15 @@ from pdiff.core.registry import blaming
 from pdiff.errors import FootageError, PdiffError
 from pdiff.inference.detector import Detector
 from pdiff.inference.stream import Measured, Step
-from pdiff.model.io import Acceptance, load_model, locked_model, read_metadata, save_model
+from pdiff.model.ensemble import Ensemble
+from pdiff.model.io import (
+    Acceptance,
+    ModelMetadata,
+    load_model,
+    locked_model,
+    read_metadata,
+    save_model,
+)
 from pdiff.report.marked import ScoredEvent, clip_event, find_events
 from pdiff.results import Event
 from pdiff.video.datasets import find_videos
@@ -67,7 +75,7 @@ def accept(
     found = [clip for clip in given.values() if clip]
     found += find_events(Path(results), ids) if results is not None else []
     with locked_model(model):
-        detector = Detector(*load_model(model), device)
+        detector = Detector(*_open_to_change(model), device)
         detector.require_scales()
         detector.runtime.passes_observations = True
         added = [_remember(detector, pieces, _whole(detector, pieces)) for pieces in recordings]
@@ -85,7 +93,7 @@ def undo_accept(model: str | Path, numbers: Iterable[int]) -> list[Acceptance]:
     """Take back what was accepted under these numbers, and give it."""
     model, numbers = Path(model), set(numbers)
     with locked_model(model):
-        ensemble, metadata = load_model(model)
+        ensemble, metadata = _open_to_change(model)
         if unknown := numbers - {each.number for each in metadata.accepted}:
             raise PdiffError(
                 f"{model} has accepted nothing under the number {min(unknown)}. "
@@ -98,6 +106,18 @@ def undo_accept(model: str | Path, numbers: Iterable[int]) -> list[Acceptance]:
                 ensemble.postprocessor.forget(number)
         save_model(model, ensemble, metadata, keep_recipe=True)
     return undone
+
+
+def _open_to_change(model: Path) -> tuple[Ensemble, ModelMetadata]:
+    """Saving a model whose edited recipe has outdated its threshold would lose that for good."""
+    ensemble, metadata = load_model(model)
+    saved = read_metadata(model).calibration.threshold
+    if saved is not None and metadata.calibration.threshold is None:
+        raise PdiffError(
+            f"The recipe in {model} has been edited since its threshold was set. Undo the edit, "
+            "or run `pdiff calibrate` first."
+        )
+    return ensemble, metadata
 
 
 def _remember(
@@ -116,7 +136,7 @@ def _remember(
     listed.append(
         Acceptance(
             number=number,
-            video=str(videos[0].path),
+            video=videos[0].path.name,  # A model may be published, and folders can be private.
             event=event.id if event else None,
             start=event.start if event else None,
             end=event.end if event else None,
@@ -130,7 +150,7 @@ def _remember(
 def _whole(detector: Detector, pieces: Sequence[Video]) -> Footage:
     """Every frame, with a mask of what alarms in it. The rest would widen what is silenced."""
     readers = FrameReader.for_pieces(pieces, detector.preprocessing)
-    stream = detector.stream()
+    stream = detector.stream(may_idle=False)
     waiting: deque[Measured] = deque()
 
     def measured() -> Iterator[Measured]:
@@ -179,7 +199,7 @@ def _during(detector: Detector, scored: ScoredEvent) -> Footage:
     offset = frame.index - event.first_frame
     rest = takewhile(lambda later: later.index - offset <= event.last_frame, (f for f, _ in frames))
 
-    stream = detector.stream()
+    stream = detector.stream(may_idle=False)
     for batch in batches(lead_in, detector.runtime.batch):
         stream.skip(batch)
     is_known = False

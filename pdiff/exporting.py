@@ -19,7 +19,7 @@ from pdiff.core.signals import Part
 from pdiff.errors import ModelError
 from pdiff.files import locked, write_json
 from pdiff.inference.runtime import Runtime
-from pdiff.inference.stream import Stream
+from pdiff.inference.stream import Stream, generated_frames
 from pdiff.model.checkpoint import find_model
 from pdiff.model.ensemble import Ensemble
 from pdiff.model.io import Calibration, load_model, require_vacant, save_model
@@ -37,7 +37,6 @@ from pdiff.model.onnx import (
     stage_path,
 )
 from pdiff.recipes.document import Overrides
-from pdiff.video.frames import Frame
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +95,7 @@ def _sample_calls(ensemble: Ensemble, stages: Mapping[str, Part]) -> dict[str, t
     with torch.compiler.set_stance("force_eager"):
         for speed in _SPEEDS:  # A gated stage runs only where its own kind of thing happens.
             stream = Stream(runtime, Calibration(), "sample", is_generated=True)
-            for frame in _busy_frames(ensemble, speed):
+            for frame in generated_frames(ensemble, speed, _SAMPLE_FRAMES):
                 if calls.keys() != stages.keys():
                     stream.feed([frame])
     for hook in hooks:
@@ -106,22 +105,6 @@ def _sample_calls(ensemble: Ensemble, stages: Mapping[str, Part]) -> dict[str, t
             f"'{min(idle)}' did not run on the sample frames, so it can't be exported."
         )
     return calls
-
-
-def _busy_frames(ensemble: Ensemble, speed: int) -> Iterator[Frame]:
-    scene = ensemble.scene.backgrounds[0].permute(1, 2, 0).numpy()
-    height, width, _ = scene.shape
-    coarse = np.random.default_rng(0).integers(0, 64, (height // 4 + 1, width // 4 + 1, 1))
-    grain = coarse.repeat(4, 0).repeat(4, 1)[:height, :width]
-    texture = np.where(scene > 127, grain, 255 - grain).astype(np.uint8)  # Unlike the scene.
-    blocks = np.logical_and.outer(np.arange(height) % 32 < 16, np.arange(width) % 32 < 16)
-    blocks[:, max(width // 4, 32) :] = False  # All over the picture, they would pass for light.
-    # The bare scene comes first, for a model that keeps a running background.
-    period = 1 / (ensemble.preprocessing.fps or 1)
-    yield Frame(0, 0, np.ascontiguousarray(scene), discontinuity=True)
-    for index in range(1, ensemble.setup.history + _SAMPLE_FRAMES):
-        shown, where = (np.roll(a, speed * index, axis=1) for a in (texture, blocks[..., None]))
-        yield Frame(index, index * period, np.where(where, shown, scene))
 
 
 class _Flat(nn.Module):

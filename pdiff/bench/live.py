@@ -1,14 +1,16 @@
 """How `watch` keeps up, how soon it speaks, and whether it grows. Cameras are on loopback."""
 
+import multiprocessing
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
 from itertools import cycle, islice
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -29,12 +31,12 @@ from pdiff.video.writer import snapshot
 class Tape:
     """A video as a camera would encode it: H.264 with no B-frames. It is encoded only once."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, crf: int = 18) -> None:
         video = find_videos(path, split="test")[0]
         self.fps = video.open().fps or NOMINAL_FPS
         self._rate = Fraction(self.fps).limit_denominator(1001)
         encoder = av.CodecContext.create("libx264", "w")
-        encoder.options = {"preset": "veryfast", "tune": "zerolatency", "crf": "18", "g": "20"}
+        encoder.options = {"preset": "veryfast", "tune": "zerolatency", "crf": str(crf), "g": "20"}
         encoder.time_base, encoder.pix_fmt, encoder.thread_count = 1 / self._rate, "yuv420p", 1
         self._packets: list[bytes] = []
         for index, _, pixels in source_pictures(video):
@@ -68,6 +70,8 @@ class Tape:
 class Camera(ThreadingHTTPServer):
     """Sends each client the chunks of `play()`, `fps` a second or as quickly as it takes them."""
 
+    request_queue_size = 128
+
     def __init__(
         self,
         play: Callable[[], Iterable[bytes]],
@@ -80,6 +84,8 @@ class Camera(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/live"
         self.sent: list[float] = []
         """With `fps`, when each chunk left for the latest client, on the monotonic clock."""
+        self.sent_to: dict[str, list[float]] = {}
+        """The same for each path's latest client."""
         self.closing = threading.Event()
 
     def __enter__(self) -> Self:
@@ -98,7 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         camera, began = self.server, time.monotonic()
-        camera.sent = sent = []
+        camera.sent = camera.sent_to[self.path] = sent = []
         with suppress(ConnectionError):
             self.send_response(200)
             self.send_header("Content-Type", camera.content_type)
@@ -116,6 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 _WARM_UP_SHARE = 0.1
+_CAMERA_CRF = 23  # x264's default.
 
 
 class Load(NamedTuple):
@@ -124,7 +131,9 @@ class Load(NamedTuple):
     scored: int
     dropped: int
     cores: float
-    """CPU time over wall time, with the cameras' own small share."""
+    """The watch's CPU time over wall time. The cameras run in another process."""
+    delays: list[float]
+    """For each camera with an event, the seconds from its first frame leaving to its notice."""
 
 
 class Growth(NamedTuple):
@@ -134,46 +143,49 @@ class Growth(NamedTuple):
     final_mb: float
 
 
-def frames_dropped(
-    detector: Detector, video: str | Path, cameras: int = 8, seconds: float = 60
-) -> Load:
-    """Watch cameras that each loop the video in real time."""
-    tape = Tape(video)
-    with _cameras(cameras, lambda: Camera(tape.play, tape.fps)) as served:
-        watcher = Watcher(detector, [camera.url for camera in served], [])
+def watch_cameras(detector: Detector, videos: Sequence[Path], seconds: float) -> Load:
+    """Watch a camera for each of the videos, which it loops in real time."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    server = context.Process(target=_serve, args=(set(videos), theirs), daemon=True)
+    server.start()
+    theirs.close()
+    heard: dict[str, tuple[int, float]] = {}
+
+    def hear(notice: Notice) -> None:
+        if notice.kind == "anomaly" and notice.first_frame is not None:
+            heard.setdefault(notice.video, (notice.first_frame, time.monotonic()))
+
+    with ours:
+        urls = ours.recv()
+        sources = {str(place): f"{urls[video]}/{place}" for place, video in enumerate(videos)}
+        watcher = Watcher(detector, sources, [hear])
+        detector.warm_up()
         began, cpu = time.monotonic(), time.process_time()
         run_until(watcher, lambda: time.monotonic() - began > seconds)
         cores = (time.process_time() - cpu) / (time.monotonic() - began)
-        tallies = watcher.tallies.values()
-        return Load(
-            sum(len(camera.sent) for camera in served),
-            sum(tally.scored for tally in tallies),
-            sum(tally.dropped for tally in tallies),
-            cores,
-        )
+        ours.send("stop")
+        sent = ours.recv()
+    server.join()
+    tallies = watcher.tallies.values()
+    return Load(
+        sum(map(len, sent.values())),
+        sum(tally.scored for tally in tallies),
+        sum(tally.dropped for tally in tallies),
+        cores,
+        [at - sent[name][frame] for name, (frame, at) in heard.items()],
+    )
 
 
-def announcement_delays(detector: Detector, video: str | Path, cameras: int = 1) -> list[float]:
-    """For each event, the seconds from its first frame leaving the camera to its notice.
-
-    Each camera plays the video once, in real time.
-    """
-    tape, delays, ended = Tape(video), [], set()
-    with _cameras(cameras, lambda: Camera(lambda: tape.play(len(tape)), tape.fps)) as served:
-        by_name = {str(place): camera for place, camera in enumerate(served)}
-
-        def hear(notice: Notice) -> None:
-            if notice.kind == "lost":
-                ended.add(notice.video)
-            if notice.state == "end" or notice.first_frame is None or notice.video in ended:
-                return
-            delays.append(time.monotonic() - by_name[notice.video].sent[notice.first_frame])
-
-        watcher = Watcher(detector, {name: c.url for name, c in by_name.items()}, [hear])
-        run_until(watcher, lambda: len(ended) == cameras)
-    if not delays:
-        raise FootageError(f"{video} raises no event, so there is no delay to measure.")
-    return delays
+def _serve(videos: set[Path], pipe: Connection) -> None:
+    """Send each video's address and then, when asked, the times at which frames left."""
+    with ExitStack() as stack:
+        tapes = {video: Tape(video, _CAMERA_CRF) for video in videos}
+        cameras = {v: stack.enter_context(Camera(t.play, t.fps)) for v, t in tapes.items()}
+        pipe.send({video: camera.url for video, camera in cameras.items()})
+        pipe.recv()
+    sent = (item for camera in cameras.values() for item in camera.sent_to.items())
+    pipe.send({path.rpartition("/")[2]: times for path, times in sent})
 
 
 def memory_growth(detector: Detector, video: str | Path, frames: int = 100_000) -> Growth:
@@ -192,12 +204,6 @@ def memory_growth(detector: Detector, video: str | Path, frames: int = 100_000) 
 
         run_until(watcher, done)
     return Growth(watcher.tallies["camera"].frames, resident["warm"], resident["final"])
-
-
-@contextmanager
-def _cameras(count: int, make: Callable[[], Camera]) -> Iterator[Sequence[Camera]]:
-    with ExitStack() as stack:
-        yield [stack.enter_context(make()) for _ in range(count)]
 
 
 def run_until(watcher: Watcher, done: Callable[[], bool]) -> None:

@@ -10,16 +10,23 @@ import torch
 
 from pdiff.bench import day, live, speed, training
 from pdiff.bench.workload import Figure, Models, Workload
+from pdiff.demo.scene import record
 from pdiff.errors import PdiffError, suggest
 
 
 def _watching(work: Workload) -> Iterator[Figure]:
-    detector, video = work.fast(), work.videos[0].path
-    load = live.frames_dropped(detector, video, cameras=8, seconds=30)
-    yield Figure("watch, eight cameras", load.dropped, f"frames dropped of {load.sent:,}")
-    yield Figure("watch, eight cameras", load.cores, "cores in use")
-    delay = max(live.announcement_delays(detector, video))
-    yield Figure("watch, from an event's first frame to its notice", delay, "s")
+    detector, busy = work.fast(), work.videos[0].path
+    still = record(work.folder / "still.mp4", work.still_pictures(100), work.fps)
+    for name, videos in (
+        ("watch, 8 busy cameras", [busy] * 8),
+        ("watch, 32 busy cameras", [busy] * 32),
+        ("watch, 10 busy and 90 idle cameras", [busy] * 10 + [still] * 90),
+    ):
+        load = live.watch_cameras(detector, videos, seconds=30)
+        yield Figure(name, load.dropped, f"frames dropped of {load.sent:,}")
+        yield Figure(name, load.cores, "cores in use")
+        if load.delays:
+            yield Figure(name, max(load.delays), "s at most from an event's start to its notice")
 
 
 def _soak(work: Workload) -> Iterator[Figure]:
@@ -47,6 +54,8 @@ PARTS: dict[str, Callable[[Workload], Iterator[Figure]]] = {
     "fast": speed.fast,
     "accurate": speed.accurate,
     "in-memory": speed.in_memory,
+    "pushed": speed.pushed,
+    "contended": speed.contended,
     "ma-pdm": speed.paper,
     "start-up": speed.start_up,
     "1080p": speed.full_hd,

@@ -23,6 +23,7 @@ from pdiff.scoring import score_and_report
 from pdiff.video.datasets import find_videos
 
 _FPS = "frames/s"
+_CPU = "ms of CPU time"
 _TIMES = "x plain MA-PDM"
 _SHORT_RUN = 2000  # Frames.
 
@@ -58,12 +59,60 @@ def accurate(work: Workload) -> Iterator[Figure]:
 
 def in_memory(work: Workload) -> Iterator[Figure]:
     detector = work.fast()
-    pictures = work.pictures(2000)
-    if detector.preprocessing.channels == 1:
-        pictures = [np.ascontiguousarray(picture[..., 1]) for picture in pictures]
+    pictures = _as_sent(work.pictures(2000), detector)
     frames = np.stack(list(islice(cycle(pictures), 20_000 if work.on_gpu else 2000)))
     rate = best_rate(lambda: len(detector.score(frames, work.fps).score))
     yield Figure("fast, frames in memory", rate, _FPS)
+
+
+def pushed(work: Workload) -> Iterator[Figure]:
+    """CPU time. The still picture lasts five minutes, and its first seconds count too."""
+    detector = work.fast()
+    busy = _as_sent(work.pictures(600), detector)
+    still = _as_sent(work.still_pictures(100), detector) * round(3 * work.fps)
+
+    def cost(pictures: list[np.ndarray], batch: int) -> float:
+        def push_all() -> int:
+            stream = detector.stream(work.fps, batch=batch)
+            return sum(len(stream.push(picture)) for picture in pictures) + len(stream.close())
+
+        return 1000 / best_rate(push_all, 2, time.process_time)
+
+    batched = cost(busy, detector.runtime.batch)
+    yield Figure("fast, a busy frame in a batch", batched, _CPU)
+    for batch, how in ((1, "singly"), (4, "in fours")):
+        own = cost(busy, batch)
+        yield Figure(f"fast, a busy frame pushed {how}", own, _CPU)
+        yield Figure(f"fast, a busy frame pushed {how}", batched / own, "x the batched rate")
+    idle = cost(still, 1)
+    yield Figure("fast, an idle frame pushed singly", idle, _CPU)
+    yield Figure("fast, an idle frame pushed singly", idle / batched, "x a batched busy one's cost")
+
+
+def _as_sent(pictures: list[np.ndarray], detector: Detector) -> list[np.ndarray]:
+    """A grey camera's frames have one channel."""
+    if detector.preprocessing.channels == 1:
+        return [np.ascontiguousarray(picture[..., 1]) for picture in pictures]
+    return pictures
+
+
+def contended(work: Workload) -> Iterator[Figure]:
+    """Whole commands, alone and then beside a program that keeps one core busy."""
+    data = [word for path in work.normal for word in ("--data", path)]
+    commands = {
+        "train": ("fast", *data, "--overwrite"),
+        "score": (work.fast_folder, *(video.path for video in work.videos)),
+    }
+    for name, given in commands.items():
+        arguments = (name, *given, "--out", work.folder / name, "--device", work.device)
+        alone = _run(*arguments).seconds
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+            try:
+                beside = _run(*arguments).seconds
+            finally:
+                neighbour.kill()
+        yield Figure(f"pdiff {name}, alone", alone, "s")
+        yield Figure(f"pdiff {name}, beside a busy core", beside / alone, "x the time")
 
 
 def full_hd(work: Workload) -> Iterator[Figure]:

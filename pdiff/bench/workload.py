@@ -23,6 +23,7 @@ from pdiff.video.reader import source_pictures
 from pdiff.video.source import Video
 
 _BRIEF_TRAINING = ("train.steps=300", "calibration.frames=600")
+_SENSOR_NOISE = 2  # Grey levels.
 
 
 class Figure(NamedTuple):
@@ -86,13 +87,13 @@ class Workload:
 
     def fast(self, overrides: Iterable[str] = ()) -> Detector:
         detector = open_recalibrated(self.fast_folder, overrides, self.videos[:1], self.device)
-        detector.runtime.limit_kernel_caches()
+        detector.runtime.tune_process()
         return detector
 
     def accurate(self) -> Detector:
         folder = self._models.accurate or self._trained("accurate", overrides=_BRIEF_TRAINING)
         detector = Detector.load(folder, device=self.device)
-        detector.runtime.limit_kernel_caches()
+        detector.runtime.tune_process()
         return detector
 
     def paper(self, overrides: Iterable[str] = (), *, plain: bool = False) -> Detector:
@@ -107,6 +108,13 @@ class Workload:
         """The footage's first frames, at their own size."""
         every = (p for v in self.videos for _, _, p in source_pictures(v) if p is not None)
         return list(islice(every, count))
+
+    def still_pictures(self, count: int) -> list[np.ndarray]:
+        """The first frame, again and again, with new sensor noise on each."""
+        (first,) = self.pictures(1)
+        random = np.random.default_rng(0)
+        noises = (random.normal(0, _SENSOR_NOISE, (*first.shape[:2], 1)) for _ in range(count))
+        return [(first + noise).round().clip(0, 255).astype(np.uint8) for noise in noises]
 
     @cached_property
     def fps(self) -> float:
@@ -128,10 +136,12 @@ class Workload:
         return self.paper_rate(self.paper(plain=True), 32 if self.on_gpu else 1)
 
 
-def best_rate(work: Callable[[], int], repeats: int = 3) -> float:
+def best_rate(
+    work: Callable[[], int], repeats: int = 3, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """The best of a few runs, the first of which warms up. `work` says how much it did."""
     rates = []
     for _ in range(repeats):
-        started = time.perf_counter()
-        rates.append(work() / (time.perf_counter() - started))
+        started = clock()
+        rates.append(work() / (clock() - started))
     return max(rates)

@@ -10,8 +10,8 @@ from pdiff.errors import PdiffError
 
 _PARTS = (
     "What to measure. The default is fast, in-memory, ma-pdm and start-up. The others are "
-    "accurate, 1080p, agreement, training, waiting, compiled, compiled-training, memory, "
-    "scaling, watch, soak and day. 'all' is every part but day."
+    "accurate, pushed, contended, 1080p, agreement, training, waiting, compiled, "
+    "compiled-training, memory, scaling, watch, soak and day. 'all' is every part but day."
 )
 
 

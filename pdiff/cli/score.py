@@ -89,7 +89,7 @@ def score_into(
         detector = Detector.load(
             model, device=own_device, overrides=overrides, threshold=threshold
         ).ignoring(*ignore)
-        detector.runtime.limit_kernel_caches()
+        detector.runtime.tune_process()
         started = time.monotonic()
         outcome = score_and_report(
             detector,

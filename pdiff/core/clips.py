@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,13 +61,15 @@ class ScoringRandom(Random):
 
     def __init__(self, seed: int, frames: Tensor) -> None:
         self._seed = seed
-        self._offsets = frames * _FRAME_STRIDE
+        self._frames = frames
+        self._draws = 0
 
     def normal(self, *shape: int) -> Tensor:
         count = math.prod(shape)
-        self._offsets = (self._offsets + _DRAW_STRIDE) % _BANK_OFFSETS
-        bank = _bank(self._seed, count, self._offsets.device)
-        return bank.unfold(0, count, 1).index_select(0, self._offsets).view(-1, *shape)
+        self._draws += 1
+        offsets = (self._frames * _FRAME_STRIDE + self._draws * _DRAW_STRIDE) % _BANK_OFFSETS
+        bank = _bank(self._seed, count, offsets.device)
+        return bank.unfold(0, count, 1).index_select(0, offsets).view(-1, *shape)
 
 
 @lru_cache(maxsize=16)
@@ -105,6 +107,8 @@ class CachedFeature:
 
     values: Tensor
     known: np.ndarray
+    is_reused: bool = False
+    """Whether later clips will want these values too, so that a stream should keep them."""
 
 
 @dataclass
@@ -130,7 +134,7 @@ class FrameBuffer:
     _locks: dict[Signal, threading.RLock] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
-        return len(self.pixels)
+        return len(self.times)
 
     def origins_of(self, rows: np.ndarray) -> list[list[Origin]]:
         """For a table of rows."""
@@ -138,21 +142,30 @@ class FrameBuffer:
         return [[origins[row] for row in run] for run in rows.tolist()]
 
     def index(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(rows).to(self.pixels.device, non_blocking=True)
+        index = torch.from_numpy(rows)
+        return index if self.pixels.is_cpu else index.to(self.pixels.device, non_blocking=True)
 
     def take(self, values: Tensor, rows: np.ndarray) -> Tensor:
         """`values[rows]`, by the quicker route."""
-        return values.index_select(0, self.index(rows.ravel())).unflatten(0, rows.shape)
+        taken = values.index_select(0, self.index(rows.ravel()))
+        return taken if rows.ndim == 1 else taken.view(*rows.shape, *values.shape[1:])
 
     def values(self, signal: Signal, rows: np.ndarray | None = None) -> Tensor:
-        """A signal for every row, computed for the given ones. A sequential one needs none."""
+        """A signal for every row, computed for the given ones. A sequential one needs none.
+
+        `rows` has a line for each clip.
+        """
         signal = self.aliases.get(signal, signal)
         with self._locks.setdefault(signal, threading.RLock()):
             feature = self._feature(signal)
+            feature.is_reused |= signal.is_sequential or (
+                rows is not None and rows.size > len(rows)
+            )
             if signal.is_sequential:
                 for run in self.runs:
                     self._advance(signal, feature, run)
-            elif rows is not None and len(missing := np.unique(rows[~feature.known[rows]])):
+            elif rows is not None and len(missing := rows[~feature.known[rows]]):
+                missing = np.unique(missing)
                 feature.values.index_copy_(0, self.index(missing), self._prepare(signal, missing))
                 feature.known[missing] = True
         return feature.values
@@ -168,8 +181,9 @@ class FrameBuffer:
         kept = run.rows[-count:]
         rows = slice(kept.start, kept.stop)
         features = {
-            signal: CachedFeature(feature.values[rows].clone(), feature.known[rows])
+            signal: CachedFeature(feature.values[rows].clone(), feature.known[rows], True)
             for signal, feature in self.features.items()
+            if feature.is_reused
         }
         return replace(
             self,
@@ -205,6 +219,7 @@ class FrameBuffer:
                 combined = joined._feature(signal)
                 combined.values[start:stop] = feature.values
                 combined.known[start:stop] = feature.known
+                combined.is_reused = feature.is_reused
             state = buffer.runs[0].state
             if joined.runs and joined.runs[-1].state is state:
                 start = joined.runs.pop().rows.start
@@ -236,7 +251,8 @@ class FrameBuffer:
         if len(due):
             values = self._prepare(signal, due, run.state.of(signal))
             feature.values.index_copy_(0, self.index(due), values)
-        if len(held := np.setdiff1d(rows, due)):
+        if len(due) < len(rows):
+            held = np.setdiff1d(rows, due)
             sources = np.append(rows[0] - 1, due)
             sources = sources[np.searchsorted(sources, held) - 1]
             feature.values.index_copy_(0, self.index(held), self.take(feature.values, sources))
@@ -249,10 +265,10 @@ class FrameBuffer:
             return self.read(other, rows)
 
         runs = rows[:, None] + np.arange(1 - signal.span, 1)
-        distinct, within = np.unique(runs, return_inverse=True)
+        distinct = np.flatnonzero(np.bincount(runs.ravel()))
         window = Window(
             distinct=_resized(self.take(self.pixels, distinct), signal.input_size),
-            runs=self.index(within),
+            runs=self.index(distinct.searchsorted(runs)),
             elapsed=self.take(self.elapsed, runs),
             cameras=self.take(self.cameras, rows),
             backgrounds=_resized(self.backgrounds, signal.input_size),
@@ -276,9 +292,12 @@ def _precision_of(signal: Signal, device: torch.device) -> Iterator[None]:
     dtype = _RUN_PRECISION.get()
     if torch.is_autocast_enabled(device.type):
         dtype = torch.get_autocast_dtype(device.type)
+    if dtype is None:
+        yield
+        return
     token = _RUN_PRECISION.set(dtype)
     try:
-        with torch.autocast(device.type, dtype, signal.mixed_precision and dtype is not None):
+        with torch.autocast(device.type, dtype, signal.mixed_precision):
             yield
     finally:
         _RUN_PRECISION.reset(token)
@@ -304,7 +323,7 @@ class Clips:
     def __len__(self) -> int:
         return len(self.ends)
 
-    @property
+    @cached_property
     def cameras(self) -> Tensor:
         """(B,): each clip's camera, judged by its history."""
         return self.buffer.take(self.buffer.cameras, self.ends - 1)

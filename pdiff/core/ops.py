@@ -5,7 +5,7 @@ The filters are written in the forms that CPUs run far faster than thin convolut
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -31,7 +31,11 @@ class Places(NamedTuple):
 
 def crop(images: Tensor, corners: Corners, size: int) -> Tensor:
     """Square patches (..., K, size, size) of images (B, K, H, W). The corners broadcast."""
-    return _windows(images, size, stride=1)[corners.clip, corners.top, corners.left]
+    windows = _windows(images, size, stride=1)
+    if images.is_cpu and not images.requires_grad and images.dtype != torch.bfloat16:
+        # NumPy copies a row at a time, where torch looks up each pixel.
+        return torch.from_numpy(windows.numpy()[tuple(values.numpy() for values in corners)])
+    return windows[corners.clip, corners.top, corners.left]
 
 
 def starts(length: int, size: int, stride: int) -> list[int]:
@@ -54,16 +58,23 @@ class Tiling:
 
     def __init__(self, corners: Corners, size: int, shape: tuple[int, int, int]) -> None:
         """`shape` is the images' (batch, height, width). No corner may be given twice."""
-        self._corners, self._size, self._shape = corners, size, shape
+        self._corners, self.size, self._shape = corners, size, shape
         self._layers = _layers(corners, size)
-        # Every patch starts and ends on a grid of this pitch, so they are counted on that grid.
+
+    @cached_property
+    def _pitch(self) -> int:
+        """Every patch starts and ends on a grid of this pitch, so they are counted on that grid."""
         shifts = (shift for layer in self._layers for shift in (layer.down, layer.right))
-        self._pitch = pitch = math.gcd(size, *shape[1:], *shifts)
-        ones = corners.top.new_ones(len(corners.top), 1, size // pitch, size // pitch).float()
-        self._counts = self._sum(ones, pitch).repeat_interleave(pitch, dim=3)[:, 0, :, None]
+        return math.gcd(self.size, *self._shape[1:], *shifts)
+
+    @cached_property
+    def _counts(self) -> Tensor:
+        top, side = self._corners.top, self.size // self._pitch
+        ones = torch.ones(len(top), 1, side, side, device=top.device)
+        return self._sum(ones, self._pitch).repeat_interleave(self._pitch, dim=3)[:, 0, :, None]
 
     def split(self, images: Tensor) -> Tensor:
-        return crop(images, self._corners, self._size)
+        return crop(images, self._corners, self.size)
 
     def merge(self, patches: Tensor) -> Tensor:
         """The mean of the patches over each pixel, and 0 where there is none."""
@@ -77,7 +88,7 @@ class Tiling:
         return (maps.unflatten(1, (-1, self._pitch)) * self._counts.clamp(max=1)).flatten(1, 2)
 
     def _sum(self, patches: Tensor, shrunk_by: int = 1) -> Tensor:
-        (batch, height, width), size = self._shape, self._size // shrunk_by
+        (batch, height, width), size = self._shape, self.size // shrunk_by
         images = patches.new_zeros(batch, patches.shape[1], height // shrunk_by, width // shrunk_by)
         for layer in self._layers:
             shifted = images[..., layer.down // shrunk_by :, layer.right // shrunk_by :]
@@ -89,6 +100,8 @@ class Tiling:
 
 
 def _layers(corners: Corners, size: int) -> list[_Layer]:
+    if size == 1:
+        return [_Layer(0, 0, slice(None), corners)]
     offsets = corners.top % size * size + corners.left % size
     distinct, layers = offsets.unique().tolist(), []
     for offset in distinct:
@@ -124,8 +137,8 @@ def shrink(images: Tensor, factor: int) -> Tensor:
     """The mean of each square block of the last two axes, which `factor` must divide."""
     if images.dtype == torch.uint8:  # Summed as short integers, they take half the memory.
         images = images.short() if factor <= _MOST_FOR_SHORTS else images.float()
-    rows = reduce(torch.add, (images[..., start::factor, :] for start in range(factor)))
-    return reduce(torch.add, (rows[..., start::factor] for start in range(factor))) / factor**2
+    rows = reduce(torch.add, images.unflatten(-2, (-1, factor)).unbind(-2))
+    return reduce(torch.add, rows.unflatten(-1, (-1, factor)).unbind(-1)) / factor**2
 
 
 def enlarge(images: Tensor, height: int, width: int) -> Tensor:
@@ -162,12 +175,14 @@ def to_grid(maps: Tensor, grid: tuple[int, int], watched: Tensor | None = None) 
     cells = _regridded(maps, grid)
     if watched is not None:
         # A coarse cell that holds any ignored pixel is ignored whole.
-        coarsest = min(maps.shape[2:], cells.shape[2:])
-        cells = cells * _regridded(1 - functional.adaptive_max_pool2d(1 - watched, coarsest), grid)
+        coarsest = min((maps.shape[2], maps.shape[3]), grid)
+        cells = cells * _regridded((_regridded(1 - watched, coarsest) == 0).float(), grid)
     return cells[:, 0]
 
 
 def _regridded(images: Tensor, grid: tuple[int, int]) -> Tensor:
+    if images.shape[2:] == grid:
+        return images
     factor = images.shape[2] // grid[0]
     if images.shape[2] <= grid[0]:
         return functional.interpolate(images, grid)
@@ -179,10 +194,9 @@ def _regridded(images: Tensor, grid: tuple[int, int]) -> Tensor:
 def _over_squares(
     combine: Callable[[Tensor, Tensor], Tensor], images: Tensor, side: int, beyond: float
 ) -> Tensor:
-    height, width = images.shape[-2:]
     padded = functional.pad(images, ((side - 1) // 2, side // 2) * 2, value=beyond)
-    rows = reduce(combine, (padded[..., top : top + height, :] for top in range(side)))
-    return reduce(combine, (rows[..., left : left + width] for left in range(side)))
+    rows = reduce(combine, padded.unfold(-2, side, 1).unbind(-1))
+    return reduce(combine, rows.unfold(-1, side, 1).unbind(-1))
 
 
 def leaves(value: Any, name: str = "") -> dict[str, Any]:

@@ -29,6 +29,8 @@ class Errors:
         return len(self.times)
 
     def __getitem__(self, rows: slice) -> "Errors":
+        if rows.indices(len(self)) == (0, len(self), 1):
+            return self
         maps = {name: values[rows] for name, values in self.maps.items()}
         scalars = {name: values[rows] for name, values in self.scalars.items()}
         return Errors(maps, scalars, self.cameras[rows], self.times[rows], self.elapsed[rows])
@@ -130,6 +132,12 @@ class PostProcessor(Part):
 
         Results within `lookahead` of an end are used only where the footage itself ends.
         """
+
+    def fuse_rows(self, scaled: Errors, rows: slice) -> Fused:
+        """Some rows of what `fuse` gives. A live stream wants only one, so this may save work."""
+        fused = self.fuse(scaled)
+        self.require_shape(fused.terms, (len(scaled), len(self.terms)))
+        return Fused._make(None if values is None else values[rows] for values in fused)
 
     def levels(self, normal: NormalScores, margin: float) -> tuple[float, float]:
         """The usual score, and the threshold. `margin` is the recipe's `calibration.margin`."""

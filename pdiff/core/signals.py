@@ -100,6 +100,10 @@ class Part(Component, nn.Module):
         return type(self).initial_state is not Part.initial_state
 
     @property
+    def reads_side_files(self) -> bool:
+        return inspect.getattr_static(self, "side_files") is not vars(Part)["side_files"]
+
+    @property
     def is_inspected(self) -> bool:
         """Whether `pdiff inspect` is running. A batch then holds one clip."""
         return self._records is not None
@@ -174,7 +178,9 @@ def parts_within(module: nn.Module) -> dict[str, Part]:
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Eval mode and no gradients, so that neither weights nor batch statistics can change."""
-    training = [inner for inner in module.modules() if inner.training]
+    # While scoring, walking a large backbone would cost more than a small signal does.
+    is_scoring = torch.is_inference_mode_enabled() and not module.training
+    training = [] if is_scoring else [inner for inner in module.modules() if inner.training]
     for inner in training:
         inner.training = False
     try:

@@ -1,5 +1,6 @@
 """A trained model, ready to score files, arrays and frames pushed one at a time."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -14,12 +15,12 @@ from pdiff.inference.checkpoints import checkpoint_calibration
 from pdiff.inference.events import Gate
 from pdiff.inference.masks import Ignore, Ignored
 from pdiff.inference.runtime import Runtime
-from pdiff.inference.stream import FrameScore, Stream, frame_rate, score_together
+from pdiff.inference.stream import FrameScore, Stream, frame_rate, generated_frames, score_together
 from pdiff.model.card import describe_model
 from pdiff.model.checkpoint import find_model, is_checkpoint, load_checkpoint
 from pdiff.model.ensemble import Ensemble
 from pdiff.model.hardware import pick_device
-from pdiff.model.io import ModelMetadata, load_model
+from pdiff.model.io import Calibration, ModelMetadata, load_model
 from pdiff.model.onnx import use_export
 from pdiff.recipes.document import Overrides
 from pdiff.results import Event
@@ -32,6 +33,8 @@ from pdiff.video.source import Video
 
 if TYPE_CHECKING:
     from pdiff.drawing import Figure
+
+logger = logging.getLogger(__name__)
 
 _ARRAY = "The array"
 
@@ -148,6 +151,7 @@ class Detector:
         *,
         keep_events: bool = True,
         gate: Gate | None = None,
+        may_idle: bool = True,
     ) -> Stream:
         """Start scoring one camera. A larger `batch` is quicker, but delays the results."""
         self.require_scales()
@@ -160,7 +164,14 @@ class Detector:
             batch=batch,
             keep_events=keep_events,
             gate=gate,
+            may_idle=may_idle,
         )
+
+    def warm_up(self) -> None:
+        """Score a few made-up frames, so that a camera doesn't wait for code to load or compile."""
+        stream = Stream(self.runtime, Calibration(), "sample", is_generated=True)
+        stream.feed(generated_frames(self.ensemble, speed=4, clips=2))
+        stream.close()
 
     def can_take_over(self, stream: Stream) -> bool:
         """Whether a stream's state suits this model, as it does after `accept` or `calibrate`."""
@@ -236,6 +247,9 @@ class Detector:
         stream.close()
         score, time, raw = np.array(rows, dtype=float).reshape(-1, 3).T
         self.require_scored(not np.isnan(score).all(), place)
+        for fault in stream.faults:
+            if fault.kind == "unknown-view":
+                logger.warning(f"{place}, from {fault.start:.1f} s: {fault.description}")
         return Scores(
             score, time, raw, stream.events, faults=stream.faults, threshold=self.threshold
         )

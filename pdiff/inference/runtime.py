@@ -8,6 +8,7 @@ from copy import copy
 from functools import partial
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,10 +16,11 @@ from torch import Tensor
 from pdiff.core.clips import Clips, FrameBuffer, ScoringRandom
 from pdiff.core.postprocessing import Errors
 from pdiff.core.registry import blaming
-from pdiff.core.signals import Signal, parts_in
+from pdiff.core.signals import Part, Signal, parts_in
 from pdiff.errors import ModelError
+from pdiff.inference.idle import IdleGate
 from pdiff.model.ensemble import Ensemble
-from pdiff.model.hardware import autocast, pick_precision
+from pdiff.model.hardware import autocast, fewer_threads, keep_freed_memory, pick_precision
 
 _GPU_BATCH_FACTOR = 16
 _WORTH_THREADS = 8
@@ -39,6 +41,10 @@ class Runtime:
                 ensemble.compile_stages()
         if not plain:
             ensemble.use_channels_last()
+            keep_freed_memory()
+        # Side data can change while the picture doesn't.
+        has_side_data = any(part.reads_side_files for part in ensemble.parts(Part))
+        self._idle = None if plain or has_side_data else settings.idle
         self._wanted = ensemble.wanted_maps()
         if plain:
             self._wanted = {name: set(ensemble.models[name].maps) for name in self._wanted}
@@ -52,12 +58,20 @@ class Runtime:
         if settings.threads == "per-model" and not (on_gpu or plain):
             self._threads = ThreadPoolExecutor(torch.get_num_threads(), "pdiff-model")
 
-    def limit_kernel_caches(self) -> None:
-        """Bound the memory of oneDNN's kernels. It lasts for the process, so only commands ask.
+    def idle_gate(self) -> IdleGate | None:
+        """A new one for a stream, if the recipe spares still frames."""
+        if self._idle is None:
+            return None
+        ensemble = self.ensemble
+        watched = ensemble.scene.watched.any(0).cpu().numpy()
+        history, lookahead = ensemble.setup.history, ensemble.postprocessor.lookahead
+        return IdleGate(self._idle, watched, history, lookahead)
 
-        Gated batches differ in size, and torch would keep a kernel for a thousand of them.
-        """
+    def tune_process(self) -> None:
+        """Suit the libraries to small models. It lasts for the process, so only commands ask."""
         if self._threads:
+            cv2.setNumThreads(1)  # Handing a small picture over costs more than filtering it.
+            # Gated batches differ in size, and oneDNN would keep a kernel for a thousand of them.
             for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
                 os.environ.setdefault(cache, "32")
 
@@ -76,16 +90,8 @@ class Runtime:
     @contextmanager
     def working(self) -> Iterator[None]:
         """The state of torch that scoring needs on this thread."""
-        before = torch.get_num_threads()
-        alone = self._threads is not None and before > 1
-        if alone:
-            torch.set_num_threads(1)
-        try:
-            with torch.inference_mode():
-                yield
-        finally:
-            if alone:
-                torch.set_num_threads(before)
+        with fewer_threads(1 if self._threads else None), torch.inference_mode():
+            yield
 
     def pool(
         self, buffer: FrameBuffer, numbers: Sequence[int], watched: Sequence[Tensor | None]
@@ -116,18 +122,20 @@ class Runtime:
         postprocessor = self.ensemble.postprocessor
         with blaming(postprocessor):
             pooled = postprocessor.pool(errors, _stacked(watched))
-        named = [*pooled.maps.items(), *pooled.scalars.items()]
-        totals = torch.stack([values.reshape(len(errors), -1).sum(1) for _, values in named]).cpu()
-        for (name, _), total in zip(named, totals.numpy(), strict=True):
-            self.require_finite(total, f"The term '{name}'", pooled.times)
+        for name, values in (*pooled.maps.items(), *pooled.scalars.items()):
+            self.require_finite(values.numpy(force=True), f"The term '{name}'", pooled.times)
         return pooled
 
     def advance(self, buffer: FrameBuffer) -> None:
         """Show a buffer to the sequential signals, and compute no errors."""
         with autocast(self.precision, self.device):
             for name in self._wanted:
-                for signal in self._sequential[name]:
-                    buffer.values(signal)
+                self._advance(buffer, name)
+
+    def _advance(self, buffer: FrameBuffer, name: str) -> None:
+        """A model's sequential signals must see every frame, whether or not a clip asks for it."""
+        for signal in self._sequential[name]:
+            buffer.values(signal)
 
     def with_every_map(self) -> "Runtime":
         """One that also computes the maps which the score doesn't use."""
@@ -150,8 +158,7 @@ class Runtime:
         # Each model draws from the start, so that its noise doesn't depend on the others.
         clips = Clips(buffer, ends, model.setup.history, ScoringRandom(self.seed, numbers))
         with autocast(self.precision, self.device), blaming(model):
-            for signal in self._sequential[name]:  # These must see frames that no clip asks for.
-                buffer.values(signal)
+            self._advance(buffer, name)
             if not len(ends):
                 return {}
             errors = model.errors(clips, self._wanted[name])
@@ -160,7 +167,8 @@ class Runtime:
         for title, error in errors.items():
             grid = error.shape[-2:] if error.ndim > 1 else ()
             model.require_shape(error, (len(clips), *grid))
-            model.record(f"errors.{title}", error[0])
+            if model.is_inspected:
+                model.record(f"errors.{title}", error[0])
         if observed is not None:
             errors = errors | {"observed": observed}
         return {f"{name}.{title}": error.float() for title, error in errors.items()}

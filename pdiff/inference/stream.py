@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple, cast
 
 import cv2
@@ -22,8 +23,10 @@ from pdiff.core.registry import blaming
 from pdiff.core.signals import Origin, Part, Signal
 from pdiff.errors import FootageError
 from pdiff.inference.events import ENDED, Change, EventTracker, Evidence, Gate, Moment, ViewTracker
+from pdiff.inference.idle import Activity
 from pdiff.inference.masks import Ignored
 from pdiff.inference.runtime import Runtime
+from pdiff.model.ensemble import Ensemble
 from pdiff.model.io import Calibration
 from pdiff.prefetch import prefetched
 from pdiff.results import Event
@@ -70,6 +73,8 @@ class Step(NamedTuple):
     camera: int = 0
     shift: tuple[float, float] = (0, 0)
     is_unknown: bool = False
+    activity: Activity = Activity.BUSY
+    """That of the latest working frame."""
 
 
 class Measured(NamedTuple):
@@ -95,6 +100,7 @@ class Stream:
         keep_events: bool = True,
         gate: Gate | None = None,
         is_generated: bool = False,
+        may_idle: bool = False,
     ) -> None:
         self.runtime, self.name = runtime, name
         self.events: list[Event] = []
@@ -116,11 +122,13 @@ class Stream:
         self._state = StreamState()
         self._history: FrameBuffer | None = None
         self._masks: dict[tuple[int, tuple[float, float]], Tensor | None] = {}
+        self._idle = runtime.idle_gate() if may_idle else None
 
         self._waiting: deque[Step] = deque()
         self._scaled: Errors | None = None
         """The errors of the waiting steps, after some that are kept as their context."""
         self._context = 0
+        self._is_holding = False
         self._latest = Step(Frame(0, 0), Moment("", 0, 0, 0, 0))
         self._evidence: tuple[Evidence, float] | None = None
         self._gains = calibration.gains()
@@ -136,6 +144,11 @@ class Stream:
                 by_place=self._postprocessor.is_local,
                 gate=gate,
             )
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the picture is still, so that frames keep the latest score."""
+        return self._idle is not None and self._idle.activity is not Activity.BUSY
 
     def push(self, picture: Picture, time: float | None = None) -> list[FrameScore]:
         """Take a grey or RGB picture, and give the results that are now known."""
@@ -194,20 +207,26 @@ class Stream:
                 for batch in ready:
                     self.add(batch)
                     self._queued = []
-                    yield _measure({self: batch})[0]
+                    with self.runtime.working():
+                        (own,) = _measure({self: batch})
+                    yield own
 
         return measured()
 
     def replay(self, measured: Iterable[Measured]) -> Generator[FrameScore, None, None]:
         """Turn the results of `measure` into scores, to the end of the footage."""
         for batch in measured:
-            yield from self._finish(batch)
+            with self.runtime.working():
+                results = self._finish(batch)
+            yield from results
         yield from self.flush()
 
     def flush(self) -> list[FrameScore]:
         """Give the results that were waiting for later frames, and forget the history."""
-        results = score_together([self])[0] + self._drain()
-        self._history = None
+        results = score_together([self])[0]
+        with self.runtime.working():
+            results += self._drain()
+        self._forget_history()
         return results
 
     def end_events(self, reason: str = ENDED) -> list[Change]:
@@ -238,6 +257,11 @@ class Stream:
         ignored = ~self._scene.watched[camera].cpu().numpy()
         return ignored | self._ignored.mask(self.size) if self._ignored else ignored
 
+    def _forget_history(self) -> None:
+        self._history = None
+        if self._idle:
+            self._idle.restart()
+
     def _take(self, most: int) -> list[Frame]:
         """The next queued batch, of at most so many working frames."""
         batch = next(batches(self._queued, most), [])
@@ -260,15 +284,25 @@ class Stream:
         self._last_moment = moment
         return moment
 
+    def _step(self, frame: Frame) -> Step:
+        moment, activity = self._moment_of(frame), Activity.BUSY
+        if self._idle:
+            if isinstance(frame.pixels, np.ndarray):
+                self._idle.push(frame.pixels, moment.stream_time)
+            activity = self._idle.activity
+        bare = frame._replace(pixels=None, source=None)
+        return Step(bare, moment, frame.pixels is not None, activity=activity)
+
     def _extend(self, frames: list[Frame]) -> tuple[list[Step], list[FrameBuffer]]:
         """Locate a batch in the scene, and give it as a buffer after this stream's history."""
         if frames[0].discontinuity:
-            self._history = None
-        steps = [
-            Step(frame._replace(pixels=None, source=None), self._moment_of(frame))
-            for frame in frames
+            self._forget_history()
+        steps = [self._step(frame) for frame in frames]
+        working = [
+            index
+            for index, step in enumerate(steps)
+            if step.is_working and step.activity is not Activity.IDLE
         ]
-        working = [index for index, frame in enumerate(frames) if frame.pixels is not None]
         if not working:
             return steps, []
         ensemble = self.runtime.ensemble
@@ -292,7 +326,6 @@ class Stream:
         lacking = ensemble.setup.history - sum(map(len, earlier))
         for row, index in enumerate(working):
             steps[index] = steps[index]._replace(
-                is_working=True,
                 has_errors=row >= lacking,
                 camera=views.cameras[row],
                 shift=shifts[row],
@@ -314,18 +347,47 @@ class Stream:
 
     def _finish(self, measured: Measured) -> list[FrameScore]:
         results = self._drain() if measured.steps[0].frame.discontinuity else []
-        self._waiting += measured.steps
-        with self.runtime.working():
-            if measured.pooled is not None:
-                with blaming(self._postprocessor):
-                    state = self._state.of(self._postprocessor)
-                    scaled = self._postprocessor.scale(measured.pooled, state)
-                self._scaled = Errors.cat([self._scaled, scaled]) if self._scaled else scaled
-            return results + self._release(self._postprocessor.lookahead)
+        scaled, stop = measured.pooled, 0
+        if scaled is not None:
+            with blaming(self._postprocessor):
+                scaled = self._postprocessor.scale(scaled, self._state.of(self._postprocessor))
+        for is_busy, group in groupby(measured.steps, lambda s: s.activity is Activity.BUSY):
+            steps = list(group)
+            start, stop = stop, stop + sum(step.has_errors for step in steps)
+            own = scaled[start:stop] if scaled and stop > start else None
+            results += self._look_ahead(steps, own) if is_busy else self._hold(steps, own)
+        return results
+
+    def _look_ahead(self, steps: list[Step], scaled: Errors | None) -> list[FrameScore]:
+        if self._scaled and self._is_holding:
+            # The checks stand in for the frames that were skipped just before these.
+            period = 1 / (self.runtime.ensemble.setup.fps or NOMINAL_FPS)
+            times = steps[0].moment.stream_time + period * np.arange(-len(self._scaled), 0)
+            self._scaled = replace(self._scaled, times=times)
+        self._is_holding = False
+        self._waiting += steps
+        if scaled:
+            self._scaled = Errors.cat([self._scaled, scaled]) if self._scaled else scaled
+        return self._release(self._postprocessor.lookahead)
+
+    def _hold(self, steps: list[Step], checks: Errors | None) -> list[FrameScore]:
+        """The results of a still picture, which have no later frames to wait for."""
+        results, self._is_holding, row = self._release(0), True, 0
+        for step in steps:
+            if step.has_errors and checks:
+                check, row = checks[row : row + 1], row + 1
+                scaled = Errors.cat([self._scaled, check]) if self._scaled else check
+                # The check before this one is used, so that a lone spike is filtered out.
+                place = max(len(scaled) - 2, 0)
+                (fused,) = self._fuse(scaled, slice(place, place + 1))
+                self._latest, self._evidence = step, self._in_picture(*fused, step)
+                self._context = min(len(scaled), self._postprocessor.lookahead)
+                self._scaled = scaled[len(scaled) - self._context :]
+            results.append(self._result(step))
+        return results
 
     def _drain(self) -> list[FrameScore]:
-        with self.runtime.working():
-            results = self._release(0)
+        results = self._release(0)
         self._scaled, self._context, self._evidence = None, 0, None
         return results
 
@@ -349,15 +411,16 @@ class Stream:
     def _fuse(self, scaled: Errors, rows: slice) -> list[tuple[Evidence, float]]:
         postprocessor = self._postprocessor
         with blaming(postprocessor):
-            fused = postprocessor.fuse(scaled)
-        postprocessor.require_shape(fused.terms, (len(scaled), len(postprocessor.terms)))
-        postprocessor.require_shape(fused.anomaly_map, (len(scaled), *fused.anomaly_map.shape[-2:]))
-        terms = fused.terms[rows].cpu().double().numpy()
-        self.runtime.require_finite(terms, "The score", scaled.times[rows])
+            fused = postprocessor.fuse_rows(scaled, rows)
+        times = scaled.times[rows]
+        postprocessor.require_shape(fused.terms, (len(times), len(postprocessor.terms)))
+        postprocessor.require_shape(fused.anomaly_map, (len(times), *fused.anomaly_map.shape[-2:]))
+        terms = fused.terms.cpu().double().numpy()
+        self.runtime.require_finite(terms, "The score", times)
         scores = terms.sum(1).tolist()
-        raw = scores if fused.raw is None else fused.raw[rows].tolist()
-        maps = fused.anomaly_map[rows].float().cpu().numpy()
-        term_maps = [None] * len(scores) if fused.term_maps is None else fused.term_maps[rows]
+        raw = scores if fused.raw is None else fused.raw.tolist()
+        maps = fused.anomaly_map.float().cpu().numpy()
+        term_maps = [None] * len(scores) if fused.term_maps is None else fused.term_maps
         return list(zip(map(Evidence, scores, terms, maps, term_maps), raw, strict=True))
 
     def _in_picture(self, evidence: Evidence, raw: float, step: Step) -> tuple[Evidence, float]:
@@ -416,8 +479,9 @@ def score_together(streams: Sequence[Stream]) -> list[list[FrameScore]]:
             if room and stream.runtime is runtime:
                 turn[stream] = stream._take(room)
                 room -= sum(frame.pixels is not None for frame in turn[stream])
-        for stream, measured in zip(turn, _measure(turn), strict=True):
-            results[stream] += stream._finish(measured)
+        with runtime.working():
+            for stream, measured in zip(turn, _measure(turn), strict=True):
+                results[stream] += stream._finish(measured)
     return list(results.values())
 
 
@@ -425,25 +489,39 @@ def _measure(turn: dict[Stream, list[Frame]]) -> list[Measured]:
     """Run the networks once, on a batch from each of some streams of one model."""
     runtime = next(iter(turn)).runtime
     history = runtime.ensemble.setup.history
-    with runtime.working():
-        extended = {stream: stream._extend(frames) for stream, frames in turn.items()}
-        buffers = [buffer for _, own in extended.values() for buffer in own]
-        scored = [
-            (s, step) for s, (steps, _) in extended.items() for step in steps if step.has_errors
-        ]
-        pooled = None
-        if buffers:
-            buffer = FrameBuffer.join(buffers)
-            numbers = [step.moment.stream_frame for _, step in scored]
-            pooled = runtime.pool(buffer, numbers, [s._watched(step) for s, step in scored])
-            with_frames = [stream for stream, (_, own) in extended.items() if own]
-            for stream, run in zip(with_frames, buffer.runs, strict=True):
-                stream._history = buffer.tail(run, history)
+    extended = {stream: stream._extend(frames) for stream, frames in turn.items()}
+    buffers = [buffer for _, own in extended.values() for buffer in own]
+    scored = [(s, step) for s, (steps, _) in extended.items() for step in steps if step.has_errors]
+    pooled = None
+    if buffers:
+        buffer = FrameBuffer.join(buffers)
+        numbers = [step.moment.stream_frame for _, step in scored]
+        pooled = runtime.pool(buffer, numbers, [s._watched(step) for s, step in scored])
+        with_frames = [stream for stream, (_, own) in extended.items() if own]
+        for stream, run in zip(with_frames, buffer.runs, strict=True):
+            stream._history = buffer.tail(run, history)
     measured, stop = [], 0
     for steps, _ in extended.values():
         start, stop = stop, stop + sum(step.has_errors for step in steps)
         measured.append(Measured(steps, pooled[start:stop] if pooled and stop > start else None))
     return measured
+
+
+def generated_frames(ensemble: Ensemble, speed: int, clips: int) -> Iterator[Frame]:
+    """The first camera's background, crossed by things at so many pixels a frame."""
+    scene = ensemble.scene.backgrounds[0].permute(1, 2, 0).cpu().numpy()
+    height, width, _ = scene.shape
+    coarse = np.random.default_rng(0).integers(0, 64, (height // 4 + 1, width // 4 + 1, 1))
+    grain = coarse.repeat(4, 0).repeat(4, 1)[:height, :width]
+    texture = np.where(scene > 127, grain, 255 - grain).astype(np.uint8)  # Unlike the scene.
+    blocks = np.logical_and.outer(np.arange(height) % 32 < 16, np.arange(width) % 32 < 16)
+    blocks[:, max(width // 4, 32) :] = False  # All over the picture, they would pass for light.
+    # The bare scene comes first, for a model that keeps a running background.
+    period = 1 / (ensemble.preprocessing.fps or 1)
+    yield Frame(0, 0, np.ascontiguousarray(scene), discontinuity=True)
+    for index in range(1, ensemble.setup.history + clips):
+        shown, where = (np.roll(a, speed * index, axis=1) for a in (texture, blocks[..., None]))
+        yield Frame(index, index * period, np.where(where, shown, scene))
 
 
 def frame_rate(runtime: Runtime, fps: float | None, name: str) -> float:

@@ -145,7 +145,7 @@ def _run(
 ) -> tuple[list[Frame], FrameScore, dict[str, np.ndarray]]:
     """The frame's clip, its result, and what was recorded of it."""
     ensemble = detector.ensemble
-    stream = detector.stream(name=reader.video.name)
+    stream = detector.stream(name=reader.video.name, may_idle=False)
     lookahead = ensemble.postprocessor.lookahead
     # A signal with a rate of its own may have last run some frames ago.
     paced = {signal: 1 / signal.fps for signal in ensemble.parts(Signal) if signal.fps}

@@ -181,6 +181,7 @@ class Channel:
     def publish(self, results: Sequence[FrameScore]) -> None:
         """Take the stream's results for what was gathered."""
         self._report(results)
+        self.reader.is_idle = self.stream.is_idle
         stop, self._break = self._break, None
         if stop and stop.final:
             self._end(stop)

@@ -14,6 +14,7 @@ from pdiff.errors import FootageError
 from pdiff.live.sources import LiveSource, WatchSettings
 from pdiff.live.transport import StreamError, open_source
 from pdiff.video.clock import Clock
+from pdiff.video.decode import use_threads
 from pdiff.video.frames import check_size
 
 _SILENT = "The stream went silent."
@@ -98,7 +99,7 @@ class Connection:
         yield from clock.flush()
 
     def _decoded(self, stream: av.VideoStream) -> Iterator[tuple[float | None, Decoded]]:
-        stream.cctx.thread_type = "SLICE"  # Frame threads each hold a frame back.
+        use_threads(stream, "SLICE")  # Frame threads each hold a frame back.
         skipping = False
         fruitless = 0  # Packets since the last picture.
         for packet, lag in self._packets(stream):

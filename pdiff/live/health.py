@@ -1,5 +1,6 @@
 """Noticing a source's faults."""
 
+import math
 import zlib
 from collections import defaultdict, deque
 
@@ -14,6 +15,7 @@ _COVERED_SHARE = 0.15
 _LEAST_DETAIL = 0.2
 _PICTURES_REMEMBERED = 64
 _CLEAR_SECONDS = 1.0
+_SECONDS_BETWEEN_MEASURES = 0.45  # Of a picture that has detail.
 
 
 class Health:
@@ -27,15 +29,19 @@ class Health:
         # An encoder turns one frozen picture into a short cycle of slightly different ones.
         self._seen: deque[int] = deque(maxlen=_PICTURES_REMEMBERED)
         self._new_at = self._blank_at = 0.0
+        self._measured_at, self._is_blank = -math.inf, False
         self._blank_since: float | None = None
 
     def check(self, pixels: np.ndarray, time: float) -> None:
         """Take the next working frame."""
         publisher = self._publisher
-        if (digest := zlib.crc32(pixels.tobytes())) not in self._seen:
+        if (digest := zlib.crc32(np.ascontiguousarray(pixels).data)) not in self._seen:
             self._seen.append(digest)
             self._new_at = time
-        if _detail(pixels) < self._least_detail:
+        is_due = not 0 <= time - self._measured_at < _SECONDS_BETWEEN_MEASURES
+        if is_due or self._blank_since is not None:
+            self._measured_at, self._is_blank = time, _detail(pixels) < self._least_detail
+        if self._is_blank:
             self._blank_at = time
             if self._blank_since is None:
                 self._blank_since = time
@@ -59,6 +65,7 @@ class Health:
         self._publisher.end("frozen", time, reason)
         self._publisher.end("covered", time, reason)
         self._seen.clear()
+        self._measured_at = -math.inf
         self._blank_since = None
 
 

@@ -43,7 +43,7 @@ class ModelFolder:
 
     def _load(self) -> Detector:
         detector = Detector.load(self.path, device=self._device, overrides=self._overrides)
-        detector.runtime.limit_kernel_caches()
+        detector.runtime.tune_process()
         return detector
 
     def _signature(self) -> list[tuple[int, int, int]]:

@@ -16,12 +16,16 @@ from pdiff.live.sources import LiveSource, WatchSettings
 from pdiff.video.frames import Frame, Preprocessing
 from pdiff.video.preprocess import Picture, Preprocessor
 from pdiff.video.reader import FrameReader
+from pdiff.video.sampling import LONGEST_STEP
 from pdiff.video.source import Video
 from pdiff.video.writer import snapshot
 
 _MOST_WORKING_FRAMES = 128
 _FIRST_RETRY = 0.5
 _SETTLED = 10.0  # A connection that lasted this many seconds earns a quick retry.
+_SECONDS_BETWEEN_LOOKS = 0.3  # At a still picture.
+_PREPROCESSING = threading.Lock()
+"""Cameras take turns. Otherwise their threads, which all contend for the GIL, starve scoring."""
 
 
 class Arrival(NamedTuple):
@@ -109,6 +113,8 @@ class Reader(threading.Thread, ABC):
         self.queue = FrameQueue()
         self.picture_side = picture_side
         """The longest side of the pictures for sinks, or 0 for none. It may change at any time."""
+        self.is_idle = False
+        """Whether the picture is known to be still, so that a camera's need be looked at less."""
         self._preprocessing = preprocessing
         self._time = 0.0
 
@@ -233,8 +239,17 @@ class LiveReader(Reader):
                 return
             if picture is None:
                 frame = Frame(self._index, seconds, lost=True)
+            elif self._can_pass_over(seconds, preprocessor):
+                frame = Frame(self._index, seconds)
             else:
-                frame = preprocessor.push(picture, self._index, seconds)
+                with _PREPROCESSING:
+                    frame = preprocessor.push(picture, self._index, seconds)
                 self._has_worked = True
             self._index += 1
             self._put(Arrival(frame, dropped=dropped), picture)
+
+    def _can_pass_over(self, seconds: float, preprocessor: Preprocessor) -> bool:
+        if not self.is_idle or self.queue.max_lag is None:
+            return False
+        periods = round(_SECONDS_BETWEEN_LOOKS * (self._preprocessing.fps or 0))
+        return not preprocessor.sampler.wants(seconds, min(periods, int(LONGEST_STEP) - 1))

@@ -61,7 +61,7 @@ class Site:
         file, config = self._plan.file, self._plan.file.config
         with ExitStack() as stack:
             with file.blaming("state"):
-                folder = config.state or self._path.with_suffix(".state")
+                folder = (config.state or self._path.with_suffix(".state")).expanduser()
                 names = {*self._given_sinks, *self._plan.sinks}
                 self.loop.outbox = stack.enter_context(open_outbox(folder, names))
             with file.blaming("listen"):
@@ -132,9 +132,18 @@ class Site:
             outside = [Outside(watched)] if watched else []
             with plan.file.blaming("cameras", name, "masks"):
                 detector = newer.get(key, plan.models[key].detector)
-                detector = detector.ignoring(*ignored, *outside, *camera.masks)
+                detector = detector.ignoring(
+                    *ignored, *outside, *map(Path.expanduser, camera.masks)
+                )
             if camera.threshold is not None:
                 detector = detector.with_threshold(camera.threshold)
+            if camera.least_seconds >= (settle := detector.recipe.events.settle_seconds):
+                with plan.file.blaming("cameras", name, "least_seconds"):
+                    raise PdiffError(
+                        f"a thing that stays becomes part of the scene after {settle:g} s, so it "
+                        "would never be announced. Give less, or raise events.settle_seconds "
+                        "under this camera's `set`."
+                    )
 
             shared = site.sinks if camera.shared_sinks is None else camera.shared_sinks
             names = [*shared, *(_own_sink(name, sink) for sink in camera.sinks)]

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from pdiff.errors import PdiffError, suggest
@@ -18,13 +18,14 @@ from pdiff.live.delivery import SinkWorker, drain
 from pdiff.live.outbox import Outbox
 from pdiff.live.readers import RecordingReader
 from pdiff.live.sinks import Notice, Sink
-from pdiff.live.sources import Given, WatchSettings, find_sources
+from pdiff.live.sources import Given, LiveSource, WatchSettings, find_sources
 
 # Live frames gather for this long between rounds of scoring: some delay, for larger batches.
 _ROUND_SECONDS = 0.15
 _IDLE_SECONDS = 0.01
 _SECONDS_FOR_SINKS = 10
 _RECORDINGS_AT_ONCE = 4
+_STARTED_IN_A_ROUND = 4  # A camera's first frames are its costliest.
 _CHANGED = "The camera's settings or its model changed."
 
 
@@ -57,6 +58,10 @@ class WatchLoop:
     def run(self) -> dict[str, SourceStatistics]:
         """Watch until every source has ended, or until `stop`. Open events are then ended."""
         self.channels, self.workers, self._retired = [], {}, []
+        live = [c.detector for c in self._cameras if isinstance(c.sources[0], LiveSource)]
+        for detector in {detector.runtime: detector for detector in live}.values():
+            with suppress(PdiffError):  # The camera's own frames will tell of it.
+                detector.warm_up()
         try:
             self._apply(self._cameras)
             while not self._stopping.is_set() and (active := _active(self.channels)):
@@ -228,14 +233,13 @@ def _score_round(channels: Sequence[Channel]) -> None:
 
 
 def _active(channels: Sequence[Channel]) -> list[Channel]:
-    """Every live source and the next few recordings, with their readers started."""
+    """Every live source and the next few recordings, whose readers it starts."""
     unfinished = [channel for channel in channels if not channel.finished]
     recordings = [c for c in unfinished if isinstance(c.reader, RecordingReader)]
     waiting = set(recordings[_RECORDINGS_AT_ONCE:])
     active = [channel for channel in unfinished if channel not in waiting]
-    for channel in active:
-        if not channel.has_started:
-            channel.start()
+    for channel in [c for c in active if not c.has_started][:_STARTED_IN_A_ROUND]:
+        channel.start()
     return active
 
 

@@ -99,6 +99,8 @@ class TrainSettings(Options):
     """`auto` is bf16 where the hardware has it, and otherwise fp32."""
     compile: bool = False
     """Use torch.compile. It needs a compiler, and only a long run repays its start-up."""
+    threads: PositiveInt | None = None
+    """The most CPU threads for a step. Null takes every core that is free."""
     checkpoint_seconds: NonNegativeFloat = 300
     """The time between checkpoints."""
     checkpoints_kept: PositiveInt = 2
@@ -111,8 +113,19 @@ class TrainSettings(Options):
     """Steps between the pictures sent to trackers."""
 
 
+class IdleSettings(Options):
+    """While a camera's picture is still, its frames keep the latest score and run no network."""
+
+    tolerance: Annotated[int, Field(ge=0, le=64)] = 4
+    """The grey levels by which a block of 4×4 working pixels may change in a still picture."""
+    after: PositiveFloat = 3
+    """The seconds for which every frame is still scored after any change."""
+    check: PositiveFloat = 2
+    """The most seconds between the frames that are scored all the same."""
+
+
 class InferenceSettings(Options):
-    """How the networks are run while scoring. None of it changes a score beyond rounding."""
+    """How the networks are run while scoring. Only `idle` changes a score beyond rounding."""
 
     batch: Annotated[int, Field(ge=1, le=4096)] = 1
     """Frames scored at once on a CPU. A GPU takes 16 times as many."""
@@ -122,6 +135,12 @@ class InferenceSettings(Options):
     """`auto` is bf16 where the hardware has it, and otherwise fp32."""
     compile: bool = False
     """Use torch.compile. It needs a compiler, and only a long run repays its start-up."""
+    idle: IdleSettings | None = None
+    """Spare the frames of a still picture. Null scores them all, as calibration always does."""
+
+    @property
+    def threads_an_operation(self) -> int | None:
+        return 1 if self.threads == "per-model" else None
 
 
 class EventSettings(Options):

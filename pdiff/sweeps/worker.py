@@ -120,7 +120,7 @@ def _in_shared_passes(views: Views, run: Callable[[Path, Detector, Any], Any]) -
 
 def _score(videos: list[Video], results: Path, detector: Detector, rate: float | None) -> float:
     """A view that ran no networks reports the frame rate of the one that did."""
-    detector.runtime.limit_kernel_caches()
+    detector.runtime.tune_process()
     started = time.monotonic()
     outcome = score_videos(detector, videos, results)
     if not outcome.ok:

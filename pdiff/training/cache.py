@@ -26,7 +26,7 @@ from pdiff.core.registry import LOADED_SOURCE
 from pdiff.core.signals import Signal, parts_in
 from pdiff.files import cache_folder, replacing
 from pdiff.model.ensemble import Ensemble
-from pdiff.model.hardware import autocast, pick_precision
+from pdiff.model.hardware import autocast, fewer_threads, pick_precision
 from pdiff.training.data import FrameStore, RowFile
 
 _BATCH = 16
@@ -153,6 +153,9 @@ def _values(signal: Signal, ensemble: Ensemble, buffer: FrameBuffer, first: int)
     values = np.zeros((len(buffer) - first, *signal.shape), np.float16)
     precision = pick_precision(ensemble.recipe.inference.precision, ensemble.device)
     if len(rows):
-        with autocast(precision, ensemble.device):
+        with (
+            fewer_threads(ensemble.recipe.inference.threads_an_operation),
+            autocast(precision, ensemble.device),
+        ):
             values[rows - first] = buffer.read(signal, rows).half().cpu().numpy()
     return values

@@ -43,6 +43,7 @@ _FREE_TO_CHANGE = {
         "log_every",
         "micro_batch",
         "pictures_every",
+        "threads",
         "trackers",
     },
 }

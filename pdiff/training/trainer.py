@@ -19,6 +19,7 @@ from pdiff.distributed import together
 from pdiff.errors import TrainingError
 from pdiff.model import upgrade
 from pdiff.model.ensemble import Ensemble
+from pdiff.model.hardware import fewer_threads
 from pdiff.prefetch import prefetched
 from pdiff.training.checkpoint import Checkpoints, last_good
 from pdiff.training.data import ClipSource, Loaded
@@ -73,7 +74,8 @@ def training_loop(
             waited += time.monotonic() - started
             # For parts that draw from torch's own generator, such as dropout.
             torch.manual_seed(trainer.source.seed_of(step, accelerator.process_index))
-            own_losses = trainer.gradients(micro_batches)
+            with fewer_threads(settings.threads):
+                own_losses = trainer.gradients(micro_batches)
 
             # Every process must stop and save at the same step.
             time_to_save = started - saved_at >= settings.checkpoint_seconds
@@ -83,7 +85,8 @@ def training_loop(
             _require_finite(losses, step, checkpoints)
 
             # Update the weights and their EMA.
-            trainer.update(step)
+            with fewer_threads(settings.threads):
+                trainer.update(step)
             advance(1)
 
             # Log, and save a checkpoint.

@@ -33,8 +33,6 @@ _CHUNK_OVERHEAD = 128  # Bytes that Matroska may put between two packets.
 _AVI_CHUNK_HEADER = 8
 _TS_PACKET_SIZES = (188, 192, 204)
 _TS_SYNC_BYTE = 0x47
-# One set of options serves every format, and each demuxer takes those that it knows.
-warnings.filterwarnings("ignore", category=av.error.UnusedOptionWarning, module=r"pdiff\.")
 
 _OPTIONS = {
     "resync_size": str(2**31 - 1),  # By default MPEG-TS gives up 64 kB into a hole.
@@ -259,6 +257,13 @@ class Demuxer:
         return np.memmap(self._path, np.uint8, "r")[start:stop]
 
 
+def use_threads(stream: av.VideoStream, kind: str) -> None:
+    """Decode on several threads, of FFmpeg's kind `AUTO` or `SLICE`, if the pictures are large."""
+    stream.cctx.thread_type = kind
+    if stream.cctx.width * stream.cctx.height < _THREADED_FROM_PIXELS:
+        stream.cctx.thread_count = 1
+
+
 def _demux(container: InputContainer) -> Iterator[av.Packet]:
     # After the last packet, PyAV trips over any stream that began midway, such as late sound.
     with suppress(IndexError):
@@ -376,11 +381,7 @@ class _Decoding:
         return file.origin
 
     def _frames(self) -> Iterator[av.VideoFrame]:
-        stream = self._file.stream
-        if stream.cctx.width * stream.cctx.height >= _THREADED_FROM_PIXELS:
-            stream.cctx.thread_type = "AUTO"
-        else:
-            stream.cctx.thread_count = 1
+        use_threads(self._file.stream, "AUTO")
         held: deque[av.Packet] = deque()  # Since the last key frame, while none is needed yet.
         passing = True
         for count, packet in enumerate(self._file.packets()):

@@ -158,7 +158,7 @@ def _scale(
     pixels = scaled.to_ndarray().reshape(height, width, channels)
     if channels == 3 and not turns:
         return pixels  # Already a copy: PyAV has just interleaved the planes.
-    return np.rot90(pixels, turns).copy()
+    return (np.rot90(pixels, turns) if turns else pixels).copy()
 
 
 def _as_bytes(array: np.ndarray, name: str) -> np.ndarray:

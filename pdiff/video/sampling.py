@@ -52,9 +52,10 @@ class RateSampler:
         self._last: tuple[int, float] | None = None
         self._steps: deque[float] = deque(maxlen=_STEPS_KEPT)
 
-    def wants(self, time: float) -> bool:
-        """Whether the picture at this time is worth reading. It changes nothing."""
-        return self._repeats.needs_every_frame or self._is_due(time + self._repeats.shift)
+    def wants(self, time: float, periods: int = 1) -> bool:
+        """Whether the picture at this time is worth reading, if one is wanted so many working
+        periods apart. It changes nothing."""
+        return self._repeats.needs_every_frame or self._is_due(time + self._repeats.shift, periods)
 
     def take(self, index: int, time: float, thumbnail: Thumbnail | None = None) -> Tick | None:
         """Offer the next frame that has a picture. None means that it is not a working frame.
@@ -83,10 +84,10 @@ class RateSampler:
             return Tick(1.0, discontinuity=True)
         return Tick(step * self._fps, discontinuity=False)
 
-    def _is_due(self, time: float) -> bool:
+    def _is_due(self, time: float, periods: int = 1) -> bool:
         if self._fps is None or self._last is None:
             return True
-        return not 0 <= (time - self._last[1]) * self._fps < _DUE
+        return not 0 <= (time - self._last[1]) * self._fps < periods - 1 + _DUE
 
     def _is_gap(self, step: float) -> bool:
         """Whether a step is far longer than the source's recent ones."""

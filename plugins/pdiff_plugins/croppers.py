@@ -1,5 +1,7 @@
 """Croppers: where patches are taken."""
 
+from functools import lru_cache
+
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
@@ -14,15 +16,13 @@ def _for_each_clip(top: Tensor, left: Tensor) -> pdiff.Corners:
     return pdiff.Corners(clip, top.flatten(), left.flatten())
 
 
-def _starts(activity: Tensor, size: int, stride: int) -> list[Tensor]:
-    sides = activity.shape[1:]
-    return [torch.tensor(pdiff.starts(n, size, stride), device=activity.device) for n in sides]
-
-
-def _averaging(starts: Tensor, size: int, length: int) -> Tensor:
-    """A matrix with a row for each window, which takes its mean along one axis."""
-    offsets = torch.arange(length, device=starts.device) - starts[:, None]
-    return ((offsets >= 0) & (offsets < size)) / size
+@lru_cache(maxsize=64)
+def _windows(length: int, size: int, stride: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Along one axis: where windows start, and a matrix whose rows take their means."""
+    with torch.inference_mode(False):  # Training may come to use them too.
+        starts = torch.tensor(pdiff.starts(length, size, stride), device=device)
+        offsets = torch.arange(length, device=device) - starts[:, None]
+        return starts, ((offsets >= 0) & (offsets < size)) / size
 
 
 class RandomCropper(pdiff.Cropper):
@@ -54,8 +54,11 @@ class SlidingWindow(pdiff.Cropper):
             raise pdiff.RecipeError(f"a stride of {options.stride} leaves gaps between patches")
 
     def grid(self, activity: Tensor, size: int) -> list[Tensor]:
+        return [starts for starts, _ in self._windows(activity, size)]
+
+    def _windows(self, activity: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
         stride = (self.options.stride or self.setup.patch) * size // self.setup.patch
-        return _starts(activity, size, max(stride, 1))
+        return [_windows(n, size, max(stride, 1), activity.device) for n in activity.shape[1:]]
 
     def corners(self, activity: Tensor, size: int, random: pdiff.Random) -> pdiff.Corners:
         top, left = torch.cartesian_prod(*self.grid(activity, size)).T
@@ -76,10 +79,11 @@ class MotionGated(SlidingWindow):
         """The least mean activity of a patch that is scored."""
 
     def corners(self, activity: Tensor, size: int, random: pdiff.Random) -> pdiff.Corners:
-        tops, lefts = self.grid(activity, size)
-        height, width = activity.shape[1:]
+        if size == 1:
+            return pdiff.Corners(*(activity >= self.options.threshold).nonzero(as_tuple=True))
+        (tops, down), (lefts, across) = self._windows(activity, size)
         with torch.autocast(activity.device.type, enabled=False):
-            means = _averaging(tops, size, height) @ activity @ _averaging(lefts, size, width).T
+            means = down @ activity @ across.T
         clip, row, column = (means >= self.options.threshold).nonzero(as_tuple=True)
         return pdiff.Corners(clip, tops[row], lefts[column])
 

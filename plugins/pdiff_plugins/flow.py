@@ -1,4 +1,4 @@
-"""Optical flow as a condition: DIS, a coarse Lucas-Kanade in plain torch, and RAFT."""
+"""Optical flow as a condition: what every kind shares, DIS and RAFT."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
 import pdiff
-from pdiff import Frozen, blur, load_weights, read_weights, shrink
+from pdiff import Frozen, load_weights, read_weights
 
 
 class Flow(pdiff.Condition):
@@ -80,135 +80,6 @@ class DISFlow(Flow):
 
 def _grey_bytes(frames: Tensor) -> np.ndarray:
     return ((pdiff.to_grey(frames)[:, 0] + 1) * 127.5).round().byte().contiguous().cpu().numpy()
-
-
-CELL = 8
-_FAST_LEVELS, _FAST_OUTLIER, _FAST_DAMPING = (8, 4, 4), 0.1, 3e-5
-_FAST_SPEED = 4
-"""In pixels a frame. Above it, the usual refinements start to lose a thing."""
-
-
-class LucasKanadeFlow(Flow):
-    """Robust pyramidal Lucas-Kanade flow, a vector for each 8-pixel cell. Far cheaper than DIS."""
-
-    name = "lk-flow"
-    cached = True
-
-    class Options(Flow.Options):
-        levels: tuple[Literal[1, 2, 4, 8], ...] = Field((4, 2, 2), min_length=1)
-        """How much the frames are shrunk for each refinement."""
-        edge: PositiveFloat = 0.04
-        """Gradients steeper than this get equal weight, so that high-contrast areas don't
-        dominate."""
-        outlier: PositiveFloat = 0.03
-        """Pixels whose brightness misfits the flow by this much, such as swinging legs, get less
-        weight."""
-        damping: PositiveFloat = 1e-4
-        """The squared gradient under which a cell counts as featureless, and its flow fades."""
-        fast_things: bool = False
-        """Also search coarsely for what moves too far for `levels`, such as a runner nearby."""
-        least_change: NonNegativeFloat = 0
-        """Match the frames' exposures, and fade the flow where no pixel nearby then changes by this
-        much. Otherwise changing light reads as movement. The range of brightness is 2."""
-
-    def __init__(self, options: Options, setup: pdiff.Setup) -> None:
-        super().__init__(options, setup)
-        if options.fast_things and min(options.levels) > min(_FAST_LEVELS):
-            raise pdiff.RecipeError(f"fast_things needs a level of {min(_FAST_LEVELS)} or less")
-
-    def look(self, pixels: Tensor) -> Tensor:
-        return pdiff.to_float(pdiff.to_grey(shrink(pixels, min(self.options.levels))))
-
-    def flow(self, before: Tensor, after: Tensor) -> Tensor:
-        options = self.options
-        if options.least_change:
-            before = _exposed_like(before, after)
-        pyramid = {min(options.levels): torch.cat([before, after], dim=1)}
-        while (coarsest := max(pyramid)) < CELL:
-            pyramid[2 * coarsest] = shrink(pyramid[coarsest], 2)
-        flow = self._refine(pyramid, options.levels, options.outlier, options.damping)
-        if options.fast_things:
-            flow = self._with_fast_things(pyramid, flow)
-        if options.least_change:
-            change = _greatest_change(before, after, CELL // min(options.levels))
-            flow = flow * (2 * change / options.least_change - 1).clamp_(0, 1)
-        return flow
-
-    def _with_fast_things(self, pyramid: dict[int, Tensor], flow: Tensor) -> Tensor:
-        fast = self._refine(pyramid, _FAST_LEVELS, _FAST_OUTLIER, _FAST_DAMPING)
-        # The coarse search is noisy, so it is believed only where it fits the frames far better.
-        pixel = min(_FAST_LEVELS)
-        misfit, fast_misfit = (_misfit(pyramid[pixel], each, pixel) for each in (flow, fast))
-        is_fast = fast.square().sum(1, keepdim=True) > _FAST_SPEED**2
-        return torch.where(is_fast & (fast_misfit + 0.01 < 0.7 * misfit), fast, flow)
-
-    def _refine(
-        self, pyramid: dict[int, Tensor], levels: Sequence[int], outlier: float, damping: float
-    ) -> Tensor:
-        first, *others = levels
-        flow = self._solve(pyramid[first], None, first, outlier, damping)
-        for pixel in others:
-            flow = self._solve(pyramid[pixel], flow / pixel, pixel, outlier, damping)
-        return flow
-
-    def _solve(
-        self, pair: Tensor, guess: Tensor | None, pixel: int, outlier: float, damping: float
-    ) -> Tensor:
-        """One Gauss-Newton step, at a level whose pixels are `pixel` frame pixels wide."""
-        before, after = pair.split(1, dim=1)
-        if guess is not None:
-            before = _warp(before, guess)
-        padded = functional.pad(before + after, (1, 1, 1, 1), mode="replicate")
-        dx = (padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]).mul_(0.25)
-        dy = (padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]).mul_(0.25)
-        dt = before - after
-        inverse_weight = (dx * dx).addcmul_(dy, dy).div_(self.options.edge**2).add_(1)
-        if guess is not None:
-            inverse_weight.addcmul_(dt, dt, value=outlier**-2)
-        wx, wy = dx / inverse_weight, dy / inverse_weight
-        products = ((wx, dx), (wx, dy), (wy, dy), (wx, dt), (wy, dt))
-        xx, xy, yy, xt, yt = (shrink(a * b, CELL // pixel) for a, b in products)
-        if guess is not None:
-            # Solving for the whole flow, not a correction, keeps neighbours from drifting apart.
-            u, v = guess.split(1, dim=1)
-            xt, yt = xt + xx * u + xy * v, yt + xy * u + yy * v
-        xx, xy, yy, xt, yt = blur(torch.cat([xx, xy, yy, xt, yt], dim=1)).split(1, dim=1)
-        xx, yy = xx + damping, yy + damping
-        flow = torch.cat([yy * xt - xy * yt, xx * yt - xy * xt], dim=1)
-        return flow.mul_(pixel / (xx * yy - xy * xy))
-
-
-def _exposed_like(image: Tensor, other: Tensor) -> Tensor:
-    """The image, with the other's mean brightness and contrast."""
-    variance, mean = torch.var_mean(image, dim=(2, 3), keepdim=True)
-    other_variance, other_mean = torch.var_mean(other, dim=(2, 3), keepdim=True)
-    return other_mean.addcmul(image - mean, ((other_variance + 1e-4) / (variance + 1e-4)).sqrt())
-
-
-def _greatest_change(before: Tensor, after: Tensor, cell: int) -> Tensor:
-    """In and round each cell."""
-    rows = (after - before).abs_().unflatten(2, (-1, cell)).amax(3)
-    return pdiff.dilate(rows.unflatten(3, (-1, cell)).amax(4), 3)
-
-
-def _misfit(pair: Tensor, flow: Tensor, pixel: int) -> Tensor:
-    """How much two frames still differ round each cell, once the first is moved along the flow."""
-    before, after = pair.split(1, dim=1)
-    return blur(shrink((_warp(before, flow / pixel) - after).abs_(), CELL // pixel))
-
-
-def _warp(image: Tensor, flow: Tensor) -> Tensor:
-    """The image moved along a coarser flow, which is in the image's pixels."""
-    height, width = image.shape[2:]
-    shift = flow * flow.new_tensor([-2 / width, -2 / height])[:, None, None]
-    grid = pdiff.enlarge(shift, height, width)
-    across, down = (
-        torch.linspace(1 / n - 1, 1 - 1 / n, n, device=grid.device) for n in (width, height)
-    )
-    grid += torch.stack(torch.meshgrid(across, down, indexing="xy"))
-    return functional.grid_sample(
-        image, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False
-    )
 
 
 class RAFTFlow(Flow):

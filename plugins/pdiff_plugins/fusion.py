@@ -1,7 +1,7 @@
 """The built-in post-processor: a weighted sum of scaled errors, smoothed over time."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, Self
 
@@ -124,20 +124,23 @@ class WeightedSum(pdiff.PostProcessor):
         """Each term's scalar is its pooled error, and its map shows where that lies."""
         grid = (self.setup.height // CELL, self.setup.width // CELL)
         maps, scalars = {}, {}
-        for (name, term), source in zip(self.settings.items(), self.wanted, strict=True):
-            if source in errors.scalars:
-                cells = errors.scalars[source].view(-1, 1, 1).expand(-1, *grid)
-            else:
-                cells = pdiff.to_grid(errors.maps[source], grid, watched)
-            side = max(round((term.window or _DISPLAY_WINDOW) / CELL), 1)
+        for name, error, side in self._errors_of_terms(errors):
+            cells = pdiff.to_grid(error, grid, watched if error.shape[1:] != (1, 1) else None)
             windows = pdiff.box_mean(cells, side)
             worst = windows.amax((1, 2))
-            if term.window:
+            if self.settings[name].window:
                 maps[name], scalars[name] = windows, worst
             else:
                 scalars[name] = cells.mean((1, 2))
                 maps[name] = windows * (scalars[name] / worst.clamp(min=1e-30))[:, None, None]
         return errors.with_values(maps, scalars)
+
+    def _errors_of_terms(self, errors: pdiff.Errors) -> Iterator[tuple[str, Tensor, int]]:
+        """Each term's name, its map, and the side of its window in cells. A scalar is 1×1."""
+        for (name, term), source in zip(self.settings.items(), self.wanted, strict=True):
+            is_scalar = source in errors.scalars
+            error = errors.scalars[source].view(-1, 1, 1) if is_scalar else errors.maps[source]
+            yield name, error, max(round((term.window or _DISPLAY_WINDOW) / CELL), 1)
 
     def calibrate(self, normal: Sequence[pdiff.Errors]) -> None:
         batches = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Literal
 
 import torch
 from pydantic import PositiveInt
@@ -10,6 +11,29 @@ from torch.nn import functional
 
 import pdiff
 from pdiff import Choice, choose
+
+
+class _Uncut:
+    """Stands in for a tiling, and leaves images as they are."""
+
+    def split(self, images: Tensor) -> Tensor:
+        return images
+
+    merge = split
+
+
+class _PatchRandom(pdiff.Random):
+    """Each patch's noise is cut from its frame's, and any other draw is its clip's."""
+
+    def __init__(
+        self, random: pdiff.Random, corners: pdiff.Corners, tiling: pdiff.Tiling, frames: Tensor
+    ) -> None:
+        self._random, self._corners, self._tiling, self._frames = random, corners, tiling, frames
+
+    def normal(self, *shape: int) -> Tensor:
+        if shape[1:] == (self._tiling.size,) * 2:
+            return self._tiling.split(self._random.normal(shape[0], *self._frames.shape[2:]))
+        return self._random.normal(*shape)[self._corners.clip]
 
 
 class PatchDiffusion(pdiff.Model):
@@ -34,6 +58,9 @@ class PatchDiffusion(pdiff.Model):
         """Where patches are scored."""
         errors: pdiff.Named[Choice[pdiff.ErrorMap]] = {"error": choose("squared")}
         """The error maps, by the names that score terms use."""
+        merge: Literal["steps", "errors"] = "steps"
+        """Merge the patches into a frame at each of the sampler's steps (Eq. 13), or sample and
+        compare each patch by itself and merge only the errors, which is quicker."""
 
     def __init__(self, options: Options, setup: pdiff.Setup) -> None:
         super().__init__(options, setup := replace(setup, patch=options.patch))
@@ -80,49 +107,67 @@ class PatchDiffusion(pdiff.Model):
         return {"diffusion": functional.mse_loss(output, goal), **added}
 
     def errors(self, clips: pdiff.Clips, wanted: Collection[str]) -> dict[str, Tensor]:
-        return self._estimate(clips, wanted)[2]
+        return self._estimate(clips, wanted, is_shown=self.is_inspected)[2]
 
     def observed(self, clips: pdiff.Clips) -> Tensor:
         return self.target.observe(clips)
 
     def pictures(self, clips: pdiff.Clips) -> dict[str, Tensor]:
-        observed, estimate, errors = self._estimate(clips, self.maps)
+        observed, estimate, errors = self._estimate(clips, self.maps, is_shown=True)
         maps = {name: error[:, None] for name, error in errors.items()}
         return {"target": observed, "estimate": estimate, **maps}
 
     def _estimate(
-        self, clips: pdiff.Clips, wanted: Collection[str]
+        self, clips: pdiff.Clips, wanted: Collection[str], is_shown: bool
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """What was observed, the estimate if it `is_shown`, and the error maps."""
         observed, corners = self._observe(clips, self.score_cropper)
         reference = self.target.reference(clips, observed)
-        self.record("target", reference[0])
+        if self.is_inspected:
+            self.record("target", reference[0])
         if not len(corners.clip):
             return reference, reference, {n: torch.zeros_like(reference[:, 0]) for n in wanted}
         guidance = self._guide(clips, corners, wanted)
-        shape = (len(clips), *self.target.shape[1:])
-        tiling = pdiff.Tiling(corners, self.size, shape)
+        tiling = pdiff.Tiling(corners, self.size, (len(clips), *self.target.shape[1:]))
+
+        # Patches are cut and merged either round the denoiser, or round the sampler.
+        inner: pdiff.Tiling | _Uncut = tiling
+        outer: pdiff.Tiling | _Uncut = _Uncut()
+        random = clips.random
+        if self.options.merge == "errors":
+            if reference.shape[2:] != observed.shape[2:]:
+                raise pdiff.RecipeError(f"merge: '{self.target.name}' is compared as whole frames")
+            inner, outer = outer, inner
+            random = _PatchRandom(random, corners, tiling, observed)
+        sampled = outer.split(observed)
+        compared = sampled if reference is observed else outer.split(reference)
 
         steps: list[tuple[float, Tensor, Tensor]] = []
 
         def predict(noisy: Tensor, level: float) -> Tensor:
             """Eq. 12 and 13."""
-            levels = noisy.new_full((len(corners.clip),), level)
-            output = tiling.merge(self._denoise(tiling.split(noisy), levels, guidance))
+            levels = noisy.new_full(corners.clip.shape, level)
+            output = inner.merge(self._denoise(inner.split(noisy), levels, guidance))
             if self.is_inspected:
-                steps.append((level, noisy.clone(), self.schedule.clean(noisy, output, levels[:1])))
+                clean = self.schedule.clean(noisy, output, levels[:1])
+                steps.append((level, outer.merge(noisy.clone()), outer.merge(clean)))
             return output
 
-        estimate = self.sampler.sample(predict, observed, clips.random)
-        self.sampler.require_shape(estimate, observed.shape)
+        estimate = self.sampler.sample(predict, sampled, random)
+        self.sampler.require_shape(estimate, sampled.shape)
         estimate = self.target.comparable(estimate)
-        self.target.require_shape(estimate, reference.shape)
-        if self.is_inspected:
-            self._record_sampling(estimate, steps, corners, tiling)
+        self.target.require_shape(estimate, compared.shape)
         maps = {}
         for name, compare in self.error_maps.items():
             if name in wanted:
-                compare.require_shape(error := compare(estimate, reference), reference[:, 0].shape)
-                maps[name] = self._where_covered(error, tiling)
+                error = compare(estimate, compared)
+                compare.require_shape(error, (len(compared), *compared.shape[2:]))
+                error = outer.merge(error[:, None])[:, 0]
+                maps[name] = self._where_covered(error, tiling) if inner is tiling else error
+        if is_shown:
+            estimate = outer.merge(estimate)
+        if self.is_inspected:
+            self._record_sampling(estimate, steps, corners, tiling)
         for name, given in guidance.items():
             if name in wanted and given.residual is not None:
                 residual = functional.interpolate(given.residual.float(), self.size, mode="area")
@@ -164,6 +209,8 @@ class PatchDiffusion(pdiff.Model):
     def _guide(
         self, clips: pdiff.Clips, corners: pdiff.Corners, scored: Collection[str] = ()
     ) -> dict[str, pdiff.Guidance]:
+        if not self.conditions:
+            return {}
         in_pixels = self._in_pixels(corners)
         return {
             name: condition.guide(clips, in_pixels, scored=name in scored)
@@ -171,13 +218,18 @@ class PatchDiffusion(pdiff.Model):
         }
 
     def _in_pixels(self, corners: pdiff.Corners) -> pdiff.Corners:
-        # Rounded up, so that a condition on the same grid finds the same cell again.
         _, rows, columns = self.target.shape
-        top = (corners.top * self.setup.height + rows - 1) // rows
-        left = (corners.left * self.setup.width + columns - 1) // columns
-        return pdiff.Corners(corners.clip, top, left)
+        top = _scaled_up(corners.top, self.setup.height, rows)
+        return pdiff.Corners(corners.clip, top, _scaled_up(corners.left, self.setup.width, columns))
 
     def _denoise(self, noisy: Tensor, level: Tensor, guidance: dict[str, pdiff.Guidance]) -> Tensor:
         output = self.denoiser(noisy, level, tuple(guidance.values()))
         self.denoiser.require_shape(output, noisy.shape)
         return output.float()
+
+
+def _scaled_up(starts: Tensor, pixels: int, cells: int) -> Tensor:
+    """Rounded up, so that a condition on the same grid finds the same cell again."""
+    if pixels % cells:
+        return (starts * pixels + cells - 1) // cells
+    return starts * (pixels // cells)

@@ -8,7 +8,7 @@ models:
     patch: 14
     target:
       type: feature-residual
-      features: {type: timm, backbone: vit_small_patch14_dinov2.lvd142m, stage: 7, fps: 1.6}
+      features: {type: timm, backbone: vit_small_patch14_dinov2.lvd142m, stage: 7, fps: 1}
       memory: {type: prototypes, slots: 512}
     conditions:
       position: {type: position, spacing: 96}
@@ -18,6 +18,7 @@ models:
     train_cropper: {type: motion-weighted, count: 16, threshold: 0.05, still_weight: 0.01}
     score_cropper: {type: motion-gated, threshold: 0.05}
     errors: {error: distance}
+    merge: errors
 score:
   terms:
     look:

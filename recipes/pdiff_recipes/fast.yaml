@@ -10,12 +10,13 @@ models:
     target: frame-residual
     conditions:
       motion: {type: temporal-difference, last: 2, grey: true, scale: 0.1}
-    denoiser: {type: compact-unet, widths: [24, 32]}
+    denoiser: {type: compact-unet, widths: [16]}
     schedule: log-normal
     sampler: {type: denoise, sigma: 0.5, noise: 0}
     train_cropper: motion-weighted
     score_cropper: {type: motion-gated, threshold: 0.08}
     errors: {error: distance}
+    merge: errors
   motion: # how fast and which way things go, at each depth in the scene
     type: patch-diffusion
     patch: 8
@@ -31,6 +32,7 @@ models:
     train_cropper: {type: motion-weighted, count: 48, threshold: 1, still_weight: 0.002}
     score_cropper: {type: motion-gated, threshold: 1}
     errors: {error: distance}
+    merge: errors
   # The next three describe the things in front of each stream's running background.
   scene: &things # what appears where
     type: patch-diffusion
@@ -42,6 +44,7 @@ models:
     train_cropper: {type: motion-weighted, count: 24, threshold: 0.2, still_weight: 0.01}
     score_cropper: {type: motion-gated, threshold: 0.4}
     errors: {error: distance}
+    merge: errors
   stays: # what stands still where
     <<: *things
     target: {type: dwell, reach: [48, 56]} # Few stop, so few places are seen.
@@ -58,6 +61,7 @@ train:
   ema: 0.995
   motion_bias: 0.5
   precision: fp32
+  threads: 1 # A second gains nothing on networks this small.
 score:
   type: positive-sum
   terms:
@@ -101,9 +105,9 @@ score:
   knee: 1
   map_smoothing: 1.5
   smoothing: 5
-  lookahead: 9
+  lookahead: 7
   least_threshold: 1.75
-inference: {batch: 32, threads: per-model, precision: fp32}
+inference: {batch: 64, threads: per-model, precision: fp32, idle: {}}
 calibration: {margin: 0, release: 0.8} # High, since the score is logarithmic.
 
 sizes:

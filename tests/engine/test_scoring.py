@@ -64,6 +64,12 @@ def test_pushed_frames_score_as_an_array_does(model, pictures, batch):
     assert [(e.start, e.end) for e in stream.events] == [(e.start, e.end) for e in whole.events]
 
 
+def test_patches_that_do_not_overlap_score_the_same_when_sampled_apart(paper_model, pictures):
+    apart = Detector.load(paper_model, overrides=["models.main.merge=errors"])
+    expected = Detector.load(paper_model).score(pictures[:12]).score
+    np.testing.assert_allclose(apart.score(pictures[:12]).score, expected, rtol=1e-4)
+
+
 def test_only_frames_with_no_history_lack_a_score(model, incident_video):
     detector = Detector.load(model)
     missing = np.flatnonzero(np.isnan(detector.score(incident_video).score))

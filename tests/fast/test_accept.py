@@ -49,9 +49,9 @@ def test_the_like_of_a_video_stops_alarming_until_it_is_undone(cli, model, later
     assert caught(model, later) == {"van", "wrong way", "box"}
     video = record(tmp_path / "van.mp4", film([*walkers(7, seed=4), VAN], 7))
 
-    assert cli("accept", model, video).startswith(f"Accepted 1: {video}")
+    assert cli("accept", model, video).startswith(f"Accepted 1: {video.name}")
     assert caught(model, later) == {"wrong way", "box"}
-    assert cli("accept", model, "--list").startswith(f"1: {video}")
+    assert cli("accept", model, "--list").startswith(f"1: {video.name}")
 
     cli("accept", model, "--undo", 1)
     assert cli("accept", model, "--list") == "Nothing is accepted.\n"
@@ -184,6 +184,16 @@ def test_a_refusal_leaves_the_model_as_it_was(model, later, tmp_path):
     with pytest.raises(pdiff.PdiffError, match="folder of results"):
         pdiff.accept(model, events=["abc"])
     assert {name: (model / name).read_bytes() for name in before} == before
+
+
+def test_an_edited_recipe_does_not_cost_the_model_its_threshold(model, later):
+    recipe = model / "recipe.yaml"
+    original = recipe.read_text()
+    recipe.write_text(original.replace("weight: 1.5", "weight: 2.5"))
+    with pytest.raises(pdiff.PdiffError, match="has been edited"):
+        pdiff.accept(model, later)
+    recipe.write_text(original)
+    assert pdiff.Detector.load(model).threshold is not None
 
 
 def test_a_model_with_no_memory_is_refused(normal_footage, later, tmp_path):

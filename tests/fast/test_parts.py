@@ -203,6 +203,34 @@ class TestPositiveSum:
             [1, 2, 2, 0, 0, 2], abs=0.01
         )
 
+    def pool(self, error, watched=None):
+        errors = dict.fromkeys((f"{name}.error" for name in self.TERMS), error)
+        frames = pdiff.Errors(errors, {}, torch.zeros(1).long(), np.zeros(1), torch.ones(1, 1))
+        return self.build().pool(frames, watched).maps["a"][0]
+
+    def test_noise_counts_no_more_in_a_zone_and_a_thing_that_fills_it_no_less(self):
+        zone = torch.zeros(1, 1, 144, 256)
+        zone[..., 32:64, 32:64] = 1
+        assert self.pool(torch.ones(1, 144, 256), zone).max() == 0
+        assert self.pool(zone[0], zone).max() == 1
+
+    @pytest.mark.parametrize("size", [(18, 32), (144, 256)])
+    @pytest.mark.parametrize("value", [torch.nan, torch.inf])
+    def test_an_error_that_is_not_finite_does_not_pass_for_normal(self, size, value):
+        error = torch.zeros(1, *size)
+        error[0, 8, 8] = value
+        assert not self.pool(error).isfinite().all()
+
+    def test_any_rows_are_fused_as_they_are_among_all(self):
+        fusion = self.build(despike=True, smoothing=2, map_smoothing=1, knee=1)
+        terms = torch.randn(20, 3, 18, 32, generator=torch.Generator().manual_seed(0))
+        times, elapsed = np.arange(20) / 10, torch.ones(20, 1)
+        scaled = pdiff.Errors({"terms": terms}, {}, torch.zeros(20).long(), times, elapsed)
+        for some, every in zip(
+            fusion.fuse_rows(scaled, slice(9, 11)), fusion.fuse(scaled), strict=True
+        ):
+            torch.testing.assert_close(some, every[9:11])
+
     def test_smoothing_follows_a_thing_and_the_score_is_the_maps_peak(self):
         maps = torch.zeros(9, 3, 18, 32)
         maps[range(9), 0, 4, range(9)] = 3

@@ -132,6 +132,11 @@ def test_options_that_the_file_would_override_are_refused(cli, site):
             cli("watch", "--config", file, *more)
 
 
+def test_a_least_duration_that_nothing_still_could_reach_is_refused(cli, site):
+    with pytest.raises(pdiff.PdiffError, match=r"least_seconds: .* never be announced"):
+        cli("watch", "--config", site("cameras: {gate: {CAMERA, least_seconds: 300}}"))
+
+
 def test_the_manuals_example_is_valid_and_the_schema_knows_mistakes(cli, tmp_path, monkeypatch):
     example = re.search(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
     monkeypatch.setattr("pdiff.live.config.with_secrets", str)

@@ -16,7 +16,7 @@ import pdiff
 from commands import command, run_pdiff
 from pdiff.bench import live
 from pdiff.bench.live import Camera, Tape
-from pdiff.demo.scene import film, record, walkers
+from pdiff.demo.scene import Actor, film, record, walkers
 from pdiff.live.channel import LoadShedder
 from pdiff.live.readers import Arrival
 from pdiff.video.reader import source_pictures
@@ -367,8 +367,21 @@ def test_a_plugin_file_supplies_a_sink(fast_model, incident_video, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_live_camera_that_has_gone_idle_still_raises_its_alarm(detector, tmp_path):
+    van = Actor(5, x=0, y=90, speed=70, size=(44, 26), colour=(200, 30, 30), is_person=False)
+    tape, heard = Tape(record(tmp_path / "quiet.mp4", film([van], 8))), []
+    with Camera(lambda: tape.play(len(tape)), tape.fps) as camera:
+        watcher = pdiff.Watcher(detector, {"yard": camera.url}, [heard.append], settings=PATIENT)
+        live.run_until(watcher, lambda: any(notice.kind == "lost" for notice in heard))
+    (alarm,) = (n for n in heard if (n.kind, n.state) == ("anomaly", "start"))
+    assert 50 <= alarm.first_frame <= 60
+    assert watcher.tallies["yard"].scored >= 70
+
+
+@pytest.mark.slow
 def test_the_benchmarks_give_numbers(detector, incident_video):
-    assert min(live.announcement_delays(detector, incident_video)) > 0
-    load = live.frames_dropped(detector, incident_video, cameras=2, seconds=4)
+    load = live.watch_cameras(detector, [incident_video] * 2, seconds=12)
+    assert len(load.delays) == 2
+    assert min(load.delays) > 0
     assert 0 < load.scored + load.dropped <= load.sent
     assert live.memory_growth(detector, incident_video, frames=200).frames >= 200

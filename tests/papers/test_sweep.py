@@ -124,7 +124,7 @@ def sweep_in_this_process(text, footage, monkeypatch):
     clips, errors, train = [], Runtime.errors, worker.train
     monkeypatch.setattr(Runtime, "errors", lambda *a: clips.extend(a[2]) or errors(*a))
     monkeypatch.setattr(worker, "train", lambda *a, **k: (train(*a, **k), clips.clear()))
-    monkeypatch.setattr(Runtime, "limit_kernel_caches", lambda _: None)
+    monkeypatch.setattr(Runtime, "tune_process", lambda _: None)
     monkeypatch.setattr(run, "_launch", lambda job, _: worker.work(job))
     cells = cells_of(text, footage)
     run.run_cells(cells, jobs=1, device=None, plugins=[])

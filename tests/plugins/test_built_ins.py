@@ -101,7 +101,9 @@ def test_the_api_reference_is_current_and_has_every_public_name():
 def names_used(package):
     """Each file's imports, and what it takes from `pdiff.`, as dotted names."""
     for path in Path(package.__file__).parent.rglob("*.py*"):
-        for node in ast.walk(ast.parse(path.read_bytes())) if path.suffix != ".pyc" else ():
+        for node in (
+            ast.walk(ast.parse(path.read_bytes())) if path.suffix in (".py", ".pyi") else ()
+        ):
             match node:
                 case ast.Import():
                     yield from ((path.name, alias.name) for alias in node.names)

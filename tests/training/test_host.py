@@ -4,6 +4,10 @@ import logging
 import os
 import random
 import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
 
 import cv2
 import numpy as np
@@ -15,6 +19,7 @@ from accelerate.state import AcceleratorState, GradientState
 
 import pdiff
 from pdiff.distributed import start_accelerator
+from pdiff.model.hardware import fewer_threads
 
 
 @pytest.fixture
@@ -63,3 +68,24 @@ def test_exporting(host, normal_footage, tmp_path):
     before = host()
     pdiff.export(tmp_path / "model", tmp_path / "export")
     assert host() == before
+
+
+def test_threads_give_way_to_busy_cores_unless_their_number_is_set(monkeypatch):
+    def threads():
+        with fewer_threads():
+            return torch.get_num_threads()
+
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(2)
+        for _ in range(os.cpu_count()):
+            busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(busy.kill)
+        monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+        deadline = time.monotonic() + 30
+        while threads() != 1:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        assert torch.get_num_threads() == 2
+        monkeypatch.setenv("OMP_NUM_THREADS", "2")
+        assert threads() == 2
