@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pdiff.core.postprocessing import PostProcessor
 
-RECIPES = {"fast": "fast/v1"}
+RECIPES = {"fast": "fast/v1", "ma-pdm": "ma-pdm/v1", "ts-memcvae": "ts-memcvae/v1"}
 """The shipped recipes that have changed since, and where each is kept as it was."""
 _RELEASE = 0.6
 

@@ -158,6 +158,9 @@ class CalibrationSettings(Options):
     calibration."""
     frames: Annotated[int, Field(ge=8)] = 6000
     """The most working frames that `train` scores to calibrate. Held-out frames come first."""
+    spread: bool = False
+    """Take those frames as short excerpts from all over the footage, and not from its busiest
+    segments. This suits a slow model, which can score only a few."""
     margin: NonNegativeFloat = 0.25
     """How far the threshold lies above the highest normal score, as a fraction of that score's
     distance from the median. `positive-sum` measures that distance from zero."""

@@ -211,15 +211,28 @@ def split_footage(
     return split
 
 
-def calibration_runs(split: Split, store: FrameStore, frames: int) -> list[tuple[range, bool]]:
-    """Each camera's share of so many rows, and whether each run is unseen."""
+def calibration_runs(
+    split: Split, store: FrameStore, frames: int, excerpt: int | None = None
+) -> list[tuple[range, bool]]:
+    """Each camera's share of so many rows, and whether each run is unseen.
+
+    With an `excerpt`, the runs are that long, and evenly spread.
+    """
     cameras = np.unique(store.cameras)
     share = max(frames // len(cameras), min(frames, _LEAST_FRAMES_A_CAMERA))
     runs = []
     for camera in cameras:
         own = ([run for run in group if store.cameras[run.start] == camera] for group in split)
+        if excerpt:
+            own = (_excerpts(group, excerpt, share) for group in own)
         runs += _first_rows(Split(*own), store.rows["activity"], share)
     return runs
+
+
+def _excerpts(runs: list[range], length: int, frames: int) -> list[range]:
+    pieces = [piece[:length] for run in runs for piece in _cut(run, length)]
+    count = min(-(-frames // length), len(pieces))
+    return [pieces[int((i + 0.5) * len(pieces) / count)] for i in range(count)]
 
 
 def _first_rows(split: Split, activity: np.ndarray, frames: int) -> list[tuple[range, bool]]:

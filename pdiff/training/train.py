@@ -222,8 +222,9 @@ def _calibration_clips(
 ) -> tuple[list[CalibrationClip], list[SavedClip]]:
     """The normal footage to calibrate on: to be read from the store, and as a checkpoint has it."""
     ensemble, store = prepared.ensemble, prepared.store
-    frames = max(ensemble.recipe.calibration.frames, 4 * (ensemble.setup.history + 1))
-    runs = calibration_runs(prepared.split, store, frames)
+    settings, shortest = ensemble.recipe.calibration, 4 * (ensemble.setup.history + 1)
+    frames = max(settings.frames, shortest)
+    runs = calibration_runs(prepared.split, store, frames, shortest if settings.spread else None)
     clips, saved, stop = [], [], None
     # In order, so that what arrived in one run and stays is still there in the next.
     for run, is_held_back in sorted(runs, key=lambda pair: pair[0].start):

@@ -197,8 +197,10 @@ class TSMemCVAE(pdiff.Model):
         """Which stream goes through the autoencoder."""
         widths: tuple[PositiveInt, ...] = Field((32, 64, 128, 256), min_length=2)
         """Channels at each level, finest first."""
+        cvae_widths: tuple[PositiveInt, ...] | None = Field(None, min_length=2)
+        """The predictor's own levels. It has no skips, so fewer are sharper. Null is `widths`."""
         latent: PositiveInt = 64
-        """Channels of z, which is a map at the coarsest level."""
+        """Channels of z, which is a map at the predictor's coarsest level."""
         memory: pdiff.Choice[pdiff.Memory] = pdiff.choose("prototype")
         """The kind of each memory."""
         memory_depths: tuple[NonNegativeInt, ...] = (0, 1, 2)
@@ -208,12 +210,17 @@ class TSMemCVAE(pdiff.Model):
         cvae_weight: NonNegativeFloat = 0.6
         """λ_t."""
         kl_weight: NonNegativeFloat = 1
-        """Multiplies the KL divergence, which is averaged over the elements of z."""
+        """Multiplies the KL divergence, which is averaged over the elements of z.
+
+        It stands for the variance of a pixel's error. Near 1, z carries nothing of the frames.
+        """
 
     def __init__(self, options: Options, setup: pdiff.Setup) -> None:
         super().__init__(options, setup)
         halvings = len(options.widths) - 1
-        require_halvings((setup.height, setup.width), halvings, self.name)
+        cvae_widths = options.cvae_widths or options.widths
+        deepest = max(halvings, len(cvae_widths) - 1)
+        require_halvings((setup.height, setup.width), deepest, self.name)
         if max(options.memory_depths, default=0) >= halvings:
             raise pdiff.RecipeError(f"memory_depths must be under {halvings} with these widths")
         self.flow = options.flow.build(setup) if options.flow else None
@@ -227,7 +234,7 @@ class TSMemCVAE(pdiff.Model):
             options.memory_depths,
             lambda channels: options.memory.build(setup, channels),
         )
-        self.cvae = TwoStreamCVAE(frames, flow, setup.channels, options.widths, options.latent)
+        self.cvae = TwoStreamCVAE(frames, flow, setup.channels, cvae_widths, options.latent)
 
     @property
     def maps(self) -> tuple[str, ...]:

@@ -24,15 +24,20 @@ score:
 calibration: {holdout: 0, frames: 64} # the paper trains on all of the footage
 
 sizes:
-  reduced: # minutes on a CPU. It predicts the clean patch, which is learned far sooner than noise
+  reduced: # minutes on a CPU. docs/papers.md lists how it departs from the paper
     footage: {size: 128, colour: grey}
     models:
       main:
         patch: 32
-        conditions: {appearance: {widths: [16, 32, 32, 64], attention: []}}
+        target: frame-residual # so that no training is spent on copying the background
+        conditions:
+          motion: {scale: 0.1} # in the target's units
+          appearance: {widths: [16, 32, 32, 64], attention: []}
         denoiser: {widths: [16, 32, 32, 64], attention: []}
-        schedule: {prediction: sample}
-    train: {steps: 1250, batch: 4, learning_rate: 5e-3, warmup: 50, decay: 0.5, clip: 1, ema: 0.99}
+        schedule: {prediction: sample} # learned far sooner than the noise
+        sampler: {steps: 1} # further steps add random detail, which counts as error
+    train: {steps: 2400, batch: 2, learning_rate: 3e-3, warmup: 50, decay: 0.5, clip: 1, ema: 0.99}
+    score: {terms: {prediction: {weight: 0.0025}}} # back to pixels in [0, 1], which α assumes
     inference: {batch: 4}
   tiny:
     footage: {size: 32}

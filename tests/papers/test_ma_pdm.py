@@ -180,3 +180,13 @@ def test_the_one_pass_predictor_has_no_noise_and_no_patches():
     assert torch.allclose(scored, trained, atol=1e-5)
     target = torch.from_numpy(frames[6] / 127.5 - 1).permute(2, 0, 1)
     assert loss.item() == pytest.approx((trained - target).square().mean().item(), rel=1e-5)
+
+
+def test_the_reduced_size_scores_in_the_units_of_equation_16():
+    """Otherwise the paper's α would weigh the reconstruction against something else."""
+    ensemble = shipped_network("ma-pdm/avenue", {"footage.size": 32}, "reduced")
+    model, frames = ensemble.models["main"], noise_frames(ensemble, clips=1)
+    model.denoiser.register_forward_hook(lambda _, __, out: torch.zeros_like(out))
+    error = model.errors(clips_of(ensemble, frames), ["error"])["error"].mean().item()
+    weight = ensemble.recipe.score.options.terms["prediction"].weight
+    assert weight * error == pytest.approx(np.mean((frames[6] / 255 - frames[5] / 255) ** 2), 1e-4)

@@ -6,7 +6,8 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 import pdiff
-from papers.helpers import build, clips_of, noise_frames, shipped_network
+from papers.helpers import build, clips_of, noise_frames, shipped_network, texture
+from pdiff.core.clips import TrainingRandom
 
 
 def tiny(name="ts-memcvae", **options):
@@ -34,7 +35,7 @@ def test_the_memory_on_a_query_worked_by_hand():
 
 
 def test_the_loss_is_the_papers_weighted_sum():
-    ensemble, model = tiny()
+    ensemble, model = tiny(reconstructs="frames", kl_weight=0.5)
     frames, cvae, memories = noise_frames(ensemble), model.cvae, model.autoencoder.memories
     seen = watch(q=cvae.posterior, p=cvae.prior, next=cvae.decoder, ae=model.autoencoder.head)
     recalls = watch(**memories)
@@ -51,7 +52,7 @@ def test_the_loss_is_the_papers_weighted_sum():
     )
     memory = sum(recall.loss.item() for _, recall in recalls.values())
     expected = 0.4 * (np.mean((rebuilt - history) ** 2) + memory)
-    expected += 0.6 * (kl + np.mean((predicted - target) ** 2) + edges)
+    expected += 0.6 * (0.5 * kl + np.mean((predicted - target) ** 2) + edges)
     assert len(recalls) == 3 and total.item() == pytest.approx(expected, rel=1e-5)
     total.backward()
     assert all(weight.grad.any() for weight in model.parameters())
@@ -93,6 +94,35 @@ def test_the_ablations_place_their_memories(row, sides):
     assert [features.shape[-1] for features, _ in seen.values()] == sides
 
 
+@pytest.mark.parametrize(("widths", "side"), [([4, 8], 16), ([4, 8, 8], 8), (None, 4)])
+def test_the_predictor_has_a_depth_of_its_own(widths, side):
+    ensemble, model = tiny(cvae_widths=widths)
+    seen = watch(q=model.cvae.posterior, bottleneck=model.autoencoder.memories["0"])
+    model.errors(clips_of(ensemble, noise_frames(ensemble)), model.maps)
+    assert (seen["q"][1].shape[-1], seen["bottleneck"][0].shape[-1]) == (side, 4)
+
+
+@pytest.mark.slow
+def test_the_frames_reach_the_prediction():
+    """With a heavy KL term z collapses to the prior, and every still scene is predicted alike."""
+
+    def error_left(**options):
+        ensemble, model = tiny(**options)
+        stills = [np.stack([texture(32, seed=seed)] * 5) for seed in range(2)]
+        clips = clips_of(ensemble, np.concatenate(stills))
+        clips.ends = np.array([4, 9])
+        optimiser = torch.optim.Adam(model.parameters(), 1e-2)
+        for step in range(150):
+            clips.random = TrainingRandom(0, step, range(2), torch.device("cpu"))
+            losses = model.train().losses(clips)
+            optimiser.zero_grad()
+            sum(losses.values()).backward()
+            optimiser.step()
+        return losses["prediction"].item()
+
+    assert error_left() < 0.7 * error_left(kl_weight=1)
+
+
 def test_the_score_is_the_papers_and_scoring_changes_nothing(normal_footage, tmp_path):
     changes, video = {"score.precision": "fp32"}, normal_footage / "day0.mp4"
     detector = pdiff.train("ts-memcvae", video, tmp_path / "m", size="tiny", overrides=changes)
@@ -117,7 +147,11 @@ def test_the_score_is_the_papers_and_scoring_changes_nothing(normal_footage, tmp
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"memory_depths": [3]}, "under 3"), ({"flow": None, "reconstructs": "flow"}, "flow: give")],
+    [
+        ({"memory_depths": [3]}, "under 3"),
+        ({"flow": None, "reconstructs": "flow"}, "flow: give"),
+        ({"cvae_widths": [4] * 7}, "divide by 64"),
+    ],
 )
 def test_settings_that_do_not_fit_are_refused(options, message):
     with pytest.raises(pdiff.RecipeError, match=message):

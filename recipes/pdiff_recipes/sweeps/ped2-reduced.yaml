@@ -7,6 +7,7 @@ views:
   window: {window: 16}
   mean, smoothed: {window: null, protocol: ma-pdm}
   window, smoothed: {window: 16, protocol: ma-pdm}
+  mean, min-max: {window: null, protocol: min-max}
 rows:
   PD: {recipe: ma-pdm/diffusion-only, paper: 96.8}
   A-C: {recipe: ma-pdm/appearance-only, paper: 95.8}
@@ -15,8 +16,6 @@ rows:
   PD + A-C + M-C: {recipe: ma-pdm, paper: 98.6}
   RAFT for M-C: {recipe: ma-pdm/raft, paper: 93.7}
   TS-MemCVAE: {recipe: ts-memcvae, paper: 95.83}
-  TS-MemCVAE, KL × 0.01: {recipe: ts-memcvae, set: {models.main.kl_weight: 0.01}}
-  TS-MemCVAE, 3 × the steps: {recipe: ts-memcvae, set: {train.steps: 3600}}
   # With MA-PDM's history, the baselines are judged on the same frames as its rows.
   frame difference: {recipe: frame-difference, set: {footage.history: 6}}
   flow speed: {recipe: flow-speed, set: {footage.history: 6}}
