@@ -120,7 +120,7 @@ class IdleSettings(Options):
     """The grey levels by which a block of 4×4 working pixels may change in a still picture."""
     after: PositiveFloat = 3
     """The seconds for which every frame is still scored after any change."""
-    check: PositiveFloat = 2
+    check: Annotated[float, Field(gt=0, le=2)] = 2
     """The most seconds between the frames that are scored all the same."""
 
 

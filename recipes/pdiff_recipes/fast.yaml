@@ -104,7 +104,7 @@ score:
   despike: true
   knee: 1
   map_smoothing: 1.5
-  smoothing: 5
+  smoothing: 7
   lookahead: 7
   least_threshold: 1.75
 inference: {batch: 64, threads: per-model, precision: fp32, idle: {}}
