@@ -172,6 +172,8 @@ class AlignedCamera(FixedCamera):
 
     def _try_camera(self, camera: int, edges: np.ndarray, pose: _Pose) -> None:
         """Take this camera, wherever it fits best, if that is clearly better than the pose."""
+        if pose.likeness + _CLEARLY_BETTER > 1:
+            return
         background, least_shift = pose.edges[camera], self.options.least_shift
         warp = _find_warp(background, edges)
         if camera == pose.camera and math.dist(warp[:, 2], pose.shift) < least_shift:

@@ -42,7 +42,7 @@ class _Things(pdiff.Target):
 
     def observe(self, clips: pdiff.Clips) -> Tensor:
         things = clips.latest(self.background)[:, 0]
-        if not clips.watched.all():
+        if not clips.watched.view(torch.uint8).min():  # Far quicker than `all`.
             # A clock's digits arrive and stay too, and would make that normal all round it.
             hidden = functional.adaptive_max_pool2d((~clips.watched).float(), self.shape[1:])
             things = things * (1 - hidden[clips.cameras, None])

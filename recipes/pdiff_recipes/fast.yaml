@@ -104,8 +104,8 @@ score:
   despike: true
   knee: 1
   map_smoothing: 1.5
-  smoothing: 7
-  lookahead: 7
+  smoothing: 5
+  lookahead: 9
   least_threshold: 1.75
 inference: {batch: 64, threads: per-model, precision: fp32, idle: {}}
 calibration: {margin: 0, release: 0.8} # High, since the score is logarithmic.
