@@ -158,6 +158,10 @@ class _Track:
     """Where it has been since `anchored_at`."""
     anchored_at: float = 0.0
 
+    @property
+    def is_still(self) -> bool:
+        return self.span.last.stream_time - self.anchored_at >= _SECONDS_TO_STAND
+
     def follow(self, box: Box, now: Moment) -> None:
         self.box = box
         if self.anchor is None or _gap(self.anchor, box) > 0:
@@ -356,12 +360,13 @@ class EventTracker:
         """Whether a second region is part of it. Beside what stands still, it is something new."""
         if track.state == "settled":
             return False
-        is_still = track.span.last.stream_time - track.anchored_at >= _SECONDS_TO_STAND
-        return not is_still or _gap(track.box, box) <= self._reach(0) / 2
+        return not track.is_still or _gap(track.box, box) <= self._reach(0) / 2
 
     def _distance(self, track: _Track, box: Box) -> float:
         if not track.is_located:
             return np.inf
+        if track.is_still and track.anchor and not _gap(track.anchor, box):
+            return 0  # Its box may have grown round a passer-by, who must not lead it away.
         return float(np.abs(np.subtract(track.box, box)).sum())
 
     def _start(self, region: Region, now: Moment, evidence: Evidence, is_worst: bool) -> _Track:
