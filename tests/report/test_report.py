@@ -320,6 +320,9 @@ def test_each_browser_plays_seeks_and_marks_from_disk(
         box = place(selector)
         page.mouse.click(box["x"] + (x or box["width"] / 2), box["y"] + box["height"] / 2)
 
+    def ticked():
+        return page.evaluate("[...document.querySelectorAll('.tick :checked')].map(t => t.value)")
+
     def shows_van_at(time):
         """The frame itself must have changed, and not only the clock and the box."""
         box, pixels = place("#screen"), Image.open(BytesIO(page.screenshot())).convert("RGB")
@@ -341,11 +344,11 @@ def test_each_browser_plays_seeks_and_marks_from_disk(
     click("#heat")
 
     click(f".markable:has([value='{first.id}']) .row")
-    click("#chosen input")
+    wait_for(lambda: ticked() or click("#chosen input"))  # It moves while the page is loading.
     page.reload()
     assert settled_time(page) == peak_time(first)
-    ticked = page.evaluate("[...document.querySelectorAll('.tick :checked')].map(t => t.value)")
-    assert ticked == [first.id, first.id], "beside the player, and in its row"
+    wait_for(ticked)
+    assert ticked() == [first.id, first.id], "beside the player, and in its row"
     assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
     assert "can't be played" not in page.evaluate("document.body.innerText")
     (tmp_path / "report.png").write_bytes(page.screenshot(full_page=True))
