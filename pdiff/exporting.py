@@ -18,8 +18,9 @@ from torch.utils._pytree import tree_map_only
 from pdiff.core.signals import Part
 from pdiff.errors import ModelError
 from pdiff.files import locked, write_json
+from pdiff.inference.generated import generated_frames
 from pdiff.inference.runtime import Runtime
-from pdiff.inference.stream import Stream, generated_frames
+from pdiff.inference.stream import Stream
 from pdiff.model.checkpoint import find_model
 from pdiff.model.ensemble import Ensemble
 from pdiff.model.io import Calibration, load_model, require_vacant, save_model

@@ -13,9 +13,10 @@ import torch
 from pdiff.errors import FootageError, ModelError
 from pdiff.inference.checkpoints import checkpoint_calibration
 from pdiff.inference.events import Gate
+from pdiff.inference.generated import generated_frames
 from pdiff.inference.masks import Ignore, Ignored
 from pdiff.inference.runtime import Runtime
-from pdiff.inference.stream import FrameScore, Stream, frame_rate, generated_frames, score_together
+from pdiff.inference.stream import FrameScore, Stream, frame_rate, score_together
 from pdiff.model.card import describe_model
 from pdiff.model.checkpoint import find_model, is_checkpoint, load_checkpoint
 from pdiff.model.ensemble import Ensemble
